@@ -1,0 +1,99 @@
+"""Checking what people type, in JSON, flags or notebook parameters, against a dataclass."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from kit.errors import InputError
+
+T = TypeVar("T")
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+def option(default: Any, text: str, *, low: float = -math.inf, high: float = math.inf) -> Any:
+    """A dataclass field with its help text and, for a number, its range."""
+    return dataclasses.field(default=default, metadata={"help": text, "range": (low, high)})
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    by_lower = {choice.lower(): choice for choice in choices}
+    return by_lower[difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0)[0]]
+
+
+def reject_unknown(names: Iterable[str], known: Iterable[str], noun: str) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown {noun} {name!r}; did you mean {nearest(name, known)!r}?")
+
+
+def convert(name: str, value: Any, kind: Any) -> Any:
+    """`value` as `kind`. Text may spell a number or a truth value, as flags and papermill do."""
+    if get_origin(kind) is Literal:
+        choices = get_args(kind)
+        if isinstance(value, str) and value.strip().lower() in choices:
+            return value.strip().lower()
+        raise InputError(
+            f"{name} must be one of {', '.join(choices)}, got {value!r}; "
+            f"did you mean {nearest(str(value), choices)!r}?"
+        )
+    if kind is bool:
+        if str(value).strip().lower() in _TRUTH:
+            return _TRUTH[str(value).strip().lower()]
+        raise InputError(f"{name} must be true or false, got {value!r}")
+    if kind is str:
+        if isinstance(value, str | os.PathLike):
+            return os.fspath(value)
+        raise InputError(f"{name} must be text, got {value!r}")
+    if kind in (int, float):
+        return _number(name, value, kind)
+    return value
+
+
+def _number(name: str, value: Any, kind: type) -> Any:
+    number = math.nan
+    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        try:
+            number = float(value)
+        except (ValueError, OverflowError):
+            number = math.nan
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise InputError(f"{name} must be a {'whole ' * (kind is int)}number, got {value!r}")
+    return kind(number)
+
+
+def convert_field(owner: Any, field: dataclasses.Field[Any], value: Any, name: str) -> Any:
+    """Convert and range-check one field of the dataclass `owner`, calling it `name` in errors."""
+    value = convert(name, value, get_type_hints(owner)[field.name])
+    low, high = field.metadata.get("range", (-math.inf, math.inf))
+    if isinstance(value, int | float) and not low <= value <= high:
+        raise InputError(f"{name} must be from {low} to {high}, got {value!r}")
+    return value
+
+
+def normalise(instance: Any) -> None:
+    """Convert every field of a frozen dataclass in place. For `__post_init__`."""
+    for field in dataclasses.fields(instance):
+        value = convert_field(type(instance), field, getattr(instance, field.name), field.name)
+        object.__setattr__(instance, field.name, value)
+
+
+def from_json(owner: type[T], values: Any, where: str) -> T:
+    """Build a dataclass from a JSON object. Errors start with `where`."""
+    fields = dataclasses.fields(owner)  # type: ignore[arg-type]
+    try:
+        if not isinstance(values, Mapping):
+            raise InputError(f"must be an object, got {values!r}")
+        reject_unknown(values, (field.name for field in fields), "key")
+        for field in fields:
+            if field.default is dataclasses.MISSING and field.name not in values:
+                raise InputError(f"{field.name} is missing")
+        return owner(**values)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -1,0 +1,56 @@
+"""How a run is carried out. Nothing here changes a pixel or a vote."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kit.fields import normalise, option
+
+Device = Literal["auto", "cpu", "gpu"]
+Decoder = Literal["auto", "nvimgcodec", "dali", "pydicom", "dicomsdl"]
+Backend = Literal["auto", "torch", "onnxruntime"]
+Split = Literal["auto", "train", "test"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadSettings:
+    """What every run that reads DICOMs has in common."""
+
+    data_dir: str = option("", "folder with the table and its images")
+    output_dir: str = option(".", "folder for the results")
+    chunk_size: int = option(64, "images that a worker takes at a time", low=1, high=100_000)
+    device: Device = option("auto", "where the work is done")
+    decoder: Decoder = option("auto", "library that decodes the files")
+    workers: int = option(0, "worker processes; 0 is one for each GPU, or one", low=0, high=64)
+    threads: int = option(0, "CPU cores for each worker; 0 shares them out", low=0, high=1024)
+    strict: bool = option(False, "fail, after writing the results, if any image fails")
+
+    def __post_init__(self) -> None:
+        normalise(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(LoadSettings):
+    """The settings of `kit infer`, and in capitals the parameters of infer.ipynb."""
+
+    model_dir: str = option("", "folder with ensemble.json, or the word demo")
+    batch_size: int = option(8, "images in one call to a model", low=1, high=1024)
+    backend: Backend = option("auto", "library that runs the models")
+    early_stop: bool = option(True, "skip the members whose votes cannot change the result")
+    compile: bool = option(True, "compile PyTorch networks for the GPU")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareSettings(LoadSettings):
+    """The settings of `kit prepare`, and in capitals the parameters of prepare.ipynb."""
+
+    output_dir: str = option("prepared", "folder for the images and their recipe")
+    split: Split = option("auto", "which table and images to read; auto prefers train")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchSettings(Settings):
+    """The settings of `kit bench`."""
+
+    model_dir: str = option("", "model folder, or demo; without it, ten EfficientNets are made")
+    images: int = option(0, "time only this many of the first images; 0 is all", low=0, high=10**9)
+    score: bool = option(True, "time the models too, and not only the way to their input")
