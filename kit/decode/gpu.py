@@ -1,0 +1,174 @@
+"""A GPU decoder that is never taken at its word.
+
+A file comes back as pixels only if they are plausible and its kind has matched the CPU in this
+process. Every other file is handed back for the CPU to decode.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kit.decode import codestream, synthetic
+from kit.decode.cpu import read_pixels
+from kit.decode.dali import Dali
+from kit.decode.dicom import Dicom
+from kit.decode.header import Header
+from kit.decode.nvimgcodec import NvImageCodec
+from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
+
+GPU_DECODERS = ("nvimgcodec", "dali")
+_REFUSALS_ALLOWED = 3  # files of a kind that has never worked, before it stays on the CPU
+
+Backend = Callable[[Sequence[bytes]], list[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoded:
+    """A plain lossless file, ready for the GPU."""
+
+    path: Path
+    header: Header
+    kind: str
+    data: bytes
+    precision: int
+    offset: int
+
+    @classmethod
+    def of(cls, dicom: Dicom) -> "Encoded":
+        stream, header = dicom.stream, dicom.header
+        assert stream is not None
+        return cls(
+            path=dicom.path,
+            header=header,
+            kind=f"{stream.precision}-bit {stream.codec} with {header.bits_stored} bits stored",
+            data=stream.widened(),
+            precision=stream.precision,
+            offset=stream.offset,
+        )
+
+
+@dataclass(frozen=True)
+class DevicePixels:
+    header: Header
+    values: Any
+    """Stored values: a contiguous uint16 CuPy array."""
+    low: int
+    high: int
+
+
+class GpuDecoder:
+    """`named` means that the user chose this decoder, so wrong pixels from it end the run."""
+
+    def __init__(self, name: str, threads: int, *, named: bool = False) -> None:
+        self.name, self._named = name, named
+        self.notes: list[str] = []
+        self._trusted: dict[str, bool] = {}
+        self._refusals: Counter[str] = Counter()
+        self._cupy = require("cupy", GPU_REMEDY)
+        try:
+            self._stream = self._cupy.cuda.Stream(non_blocking=True)
+            self._backend: Backend = (
+                Dali(threads) if name == "dali" else NvImageCodec(threads, self._stream.ptr)
+            )
+            if not any(self.reproduces(codec, 12) for codec in codestream.CODECS):
+                raise UnavailableError(f"it cannot decode a test image; {GPU_REMEDY}")
+        except UnavailableError:
+            raise
+        except Exception as error:
+            raise UnavailableError(describe(error)) from error
+
+    def reproduces(self, codec: str, bits: int) -> bool:
+        """Whether a generated image comes back exactly."""
+        pixels = synthetic.noise_pattern(bits)
+        stream = codestream.inspect(codec, synthetic.encode_frame(pixels, codec, bits))
+        assert stream is not None
+        with self._stream:
+            (image,) = self._attempt([stream.widened()])
+            values = self._stored_values(image, pixels.shape, stream.offset)
+            return values is not None and np.array_equal(self._cupy.asnumpy(values), pixels)
+
+    def decode(self, files: Sequence[Encoded]) -> list[DevicePixels | None]:
+        """Pixels for each file, or None where the CPU has to do it."""
+        results: list[DevicePixels | None] = [None] * len(files)
+        tried = [index for index, file in enumerate(files) if self._trusted.get(file.kind, True)]
+        with self._stream:
+            images = self._attempt([files[index].data for index in tried])
+            decoded = []
+            for index, image in zip(tried, images, strict=True):
+                header = files[index].header
+                shape = header.rows, header.columns
+                decoded.append(self._stored_values(image, shape, files[index].offset))
+            extremes = iter(self._extremes([values for values in decoded if values is not None]))
+            for index, values in zip(tried, decoded, strict=True):
+                file, pixels = files[index], None
+                if values is not None:
+                    low, high = next(extremes)
+                    # Constant is what a silent failure looks like; too high is a stretch.
+                    if low < high < 2**file.precision:
+                        pixels = DevicePixels(file.header, values, low, high)
+                if file.kind not in self._trusted:
+                    self._vet(file, pixels)
+                results[index] = pixels if self._trusted.get(file.kind) else None
+        return results
+
+    def decode_and_discard(self, files: Sequence[Encoded]) -> None:
+        """The library's share of `decode`, for timing."""
+        self._attempt([file.data for file in files])
+        self._cupy.cuda.Device().synchronize()
+
+    def _attempt(self, streams: Sequence[bytes]) -> list[Any]:
+        """Decode, halving a batch that fails as a whole until the culprits stand alone."""
+        try:
+            return self._backend(streams) if streams else []
+        except RuntimeError:
+            self._stream.synchronize()  # Raises if CUDA itself is broken.
+        if len(streams) == 1:
+            return [None]
+        half = len(streams) // 2
+        return self._attempt(streams[:half]) + self._attempt(streams[half:])
+
+    def _stored_values(self, image: Any, shape: tuple[int, ...], offset: int) -> Any:
+        if image is None:
+            return None
+        values = self._cupy.asarray(image)
+        if values.dtype != np.uint16 or values.shape not in (shape, (*shape, 1)):
+            return None
+        values = self._cupy.ascontiguousarray(values.reshape(shape))
+        if offset:
+            values -= np.uint16(offset)
+        return values
+
+    def _extremes(self, images: list[Any]) -> list[list[int]]:
+        found = self._cupy.empty((len(images), 2), np.uint16)
+        for index, values in enumerate(images):
+            values.min(out=found[index, 0, ...])
+            values.max(out=found[index, 1, ...])
+        return self._cupy.asnumpy(found).tolist()
+
+    def _vet(self, file: Encoded, pixels: DevicePixels | None) -> None:
+        """Compare the first file of a kind with the CPU's result, which goes up to the GPU."""
+        try:
+            expected = read_pixels(file.path)
+        except ImageError:
+            return  # A damaged file says nothing about its kind,
+        if expected.min() == expected.max():
+            return  # and neither does a blank one.
+        if pixels is None:
+            self._refusals[file.kind] += 1
+            if self._refusals[file.kind] >= _REFUSALS_ALLOWED:
+                self._distrust(file, f"{self.name} cannot decode {file.kind}")
+        elif bool((pixels.values == self._cupy.asarray(expected)).all()):
+            self._trusted[file.kind] = True
+        else:
+            problem = f"{self.name} gives wrong pixels for {file.kind} ({file.path})"
+            if self._named:
+                raise UnavailableError(f"{problem}; choose the decoder auto")
+            self._distrust(file, problem)
+
+    def _distrust(self, file: Encoded, problem: str) -> None:
+        self._trusted[file.kind] = False
+        self.notes.append(f"{problem}, so the CPU decodes such files")

@@ -1,0 +1,96 @@
+"""The facts in a DICOM header that decide what a pixel means."""
+
+import math
+from dataclasses import dataclass
+
+from pydicom import Dataset
+from pydicom.datadict import dictionary_description
+from pydicom.multival import MultiValue
+from pydicom.tag import Tag
+
+from kit.errors import ImageError
+
+# Under this side, the sum of a line's squared grey levels fits 32 bits.
+MAX_SIDE = 30_000
+MAX_PIXELS = 200_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    center: float
+    width: float
+    sigmoid: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    rows: int
+    columns: int
+    bits_stored: int = 16
+    signed: bool = False
+    inverted: bool = False
+    slope: float = 1.0
+    intercept: float = 0.0
+    window: Window | None = None
+    has_modality_lut: bool = False
+
+
+def tag_name(keyword: str) -> str:
+    return f"{Tag(keyword)} {dictionary_description(keyword)}"
+
+
+def read_header(dataset: Dataset) -> Header:
+    """Raises ImageError unless the dataset describes one grayscale frame within the limits."""
+    photometric = dataset.get("PhotometricInterpretation")
+    if photometric not in ("MONOCHROME1", "MONOCHROME2") or dataset.get("SamplesPerPixel", 1) != 1:
+        name = tag_name("PhotometricInterpretation")
+        raise ImageError(f"not a grayscale image: {name} is {photometric!r}")
+    if (frames := _number(dataset, "NumberOfFrames", 1)) > 1:
+        raise ImageError(f"not a single frame: {tag_name('NumberOfFrames')} is {frames:g}")
+    rows, columns = int(_number(dataset, "Rows", 0)), int(_number(dataset, "Columns", 0))
+    if min(rows, columns) < 1 or max(rows, columns) > MAX_SIDE or rows * columns > MAX_PIXELS:
+        raise ImageError(
+            f"{tag_name('Rows')} and {tag_name('Columns')} give {rows}x{columns}; the limits "
+            f"are 1 to {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels"
+        )
+    bits_stored = int(_number(dataset, "BitsStored", 16))
+    if not 1 <= bits_stored <= 64:
+        raise ImageError(f"{tag_name('BitsStored')} is {bits_stored}")
+    return Header(
+        rows=rows,
+        columns=columns,
+        bits_stored=bits_stored,
+        signed=dataset.get("PixelRepresentation") == 1,
+        inverted=photometric == "MONOCHROME1",
+        slope=_number(dataset, "RescaleSlope", 1.0),
+        intercept=_number(dataset, "RescaleIntercept", 0.0),
+        window=_first_window(dataset),
+        has_modality_lut=bool(dataset.get("ModalityLUTSequence")),
+    )
+
+
+def _first_window(dataset: Dataset) -> Window | None:
+    try:
+        center = _number(dataset, "WindowCenter", math.nan)
+        width = _number(dataset, "WindowWidth", math.nan)
+        if math.isnan(center) or math.isnan(width):
+            return None
+    except ImageError:  # Kept as senseless, so that preprocessing says that it was ignored.
+        center = width = math.nan
+    return Window(center=center, width=width, sigmoid=dataset.get("VOILUTFunction") == "SIGMOID")
+
+
+def _number(dataset: Dataset, keyword: str, default: float) -> float:
+    """The first value of a tag, or `default` if the tag is absent or empty."""
+    try:
+        value = dataset.get(keyword)
+        if isinstance(value, MultiValue):
+            value = value[0] if value else None
+        if value is None or value == "":
+            return default
+        number = float(value)
+    except (TypeError, ValueError) as error:
+        raise ImageError(f"{tag_name(keyword)} is not a number: {error}") from error
+    if not math.isfinite(number):
+        raise ImageError(f"{tag_name(keyword)} is {number}")
+    return number

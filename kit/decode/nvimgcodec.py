@@ -1,0 +1,29 @@
+"""Decoding on the GPU with nvImageCodec."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kit.errors import GPU_REMEDY, require
+
+
+class NvImageCodec:
+    def __init__(self, threads: int, cuda_stream: int) -> None:
+        self._library = library = require("nvidia.nvimgcodec", GPU_REMEDY)
+        # Its own CPU codecs are left out: what the GPU cannot take goes to ours, in a child.
+        kinds = (library.BackendKind.GPU_ONLY, library.BackendKind.HYBRID_CPU_GPU)
+        self._decoder = library.Decoder(
+            device_id=0,
+            max_num_cpu_threads=threads,
+            backends=[library.Backend(kind) for kind in kinds],
+        )
+        self._params = library.DecodeParams(
+            allow_any_depth=True,
+            color_spec=library.ColorSpec.UNCHANGED,
+            apply_exif_orientation=False,
+        )
+        self._cuda_stream = cuda_stream
+
+    def __call__(self, streams: Sequence[bytes]) -> list[Any]:
+        """A device image for each stream, or None where it cannot be decoded."""
+        sources = [self._library.CodeStream(stream) for stream in streams]
+        return self._decoder.decode(sources, params=self._params, cuda_stream=self._cuda_stream)

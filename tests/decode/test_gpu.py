@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+import kit
+from kit.decode.dicom import read_dicom
+from kit.decode.gpu import GPU_DECODERS, Encoded, GpuDecoder
+from kit.decode.synthetic import noise_pattern
+from tests.builders import KINDS, bad_files, breast, with_frame, write_dicom
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module", params=GPU_DECODERS)
+def decoder(request):
+    return GpuDecoder(request.param, threads=4, named=True)
+
+
+def decode(decoder, paths):
+    return decoder.decode([Encoded.of(read_dicom(path)) for path in paths])
+
+
+def test_every_depth_of_both_codecs_in_one_batch(decoder, tmp_path):
+    cases = [
+        (pixels, codec, bits)
+        for codec, bits in KINDS
+        for pixels in (noise_pattern(bits), breast(bits, (517, 389), bits))
+    ]
+    paths = [write_dicom(tmp_path / f"{n}.dcm", *case) for n, case in enumerate(cases)]
+    for (pixels, *kind), result in zip(cases, decode(decoder, paths), strict=True):
+        assert result is not None, kind
+        np.testing.assert_array_equal(result.values.get(), pixels)
+        assert (result.low, result.high) == (pixels.min(), pixels.max())
+
+
+def test_real_mammograms_outlive_later_batches(decoder, mammograms):
+    results = decode(decoder, mammograms)
+    for _ in range(3):
+        decode(decoder, mammograms[::-1])
+    for path, result in zip(mammograms, results, strict=True):
+        np.testing.assert_array_equal(result.values.get(), kit.read_pixels(path))
+
+
+@pytest.mark.parametrize("name", ["jll-cut-and-closed", "jll-blank", "j2k-blank"])
+def test_a_bad_file_is_handed_back_and_its_neighbours_are_right(decoder, tmp_path, name):
+    good, bad = write_dicom(tmp_path / "good.dcm", breast(3)), tmp_path / "bad.dcm"
+    bad.write_bytes(bad_files()[name][0])
+    before, result, after = decode(decoder, [good, bad, good])
+    assert result is None
+    np.testing.assert_array_equal(before.values.get(), breast(3))
+    np.testing.assert_array_equal(after.values.get(), breast(3))
+
+
+def test_the_decoder_survives_a_stream_that_it_rejects(decoder, tmp_path):
+    good = write_dicom(tmp_path / "good.dcm", breast(3), "JPEG 2000")
+    bad = tmp_path / "bad.dcm"
+
+    def absurd_code_blocks(frame):
+        at = frame.index(b"\xff\x52") + 10
+        return frame[:at] + b"\x3f\x3f" + frame[at + 2 :]
+
+    bad.write_bytes(with_frame(good.read_bytes(), absurd_code_blocks))
+    before, result, after = decode(decoder, [good, bad, good])
+    assert result is None
+    np.testing.assert_array_equal(before.values.get(), breast(3))
+    np.testing.assert_array_equal(after.values.get(), breast(3))

@@ -1,0 +1,88 @@
+"""Enough of CuPy to run the real kernels with no GPU: g++ compiles them, threads run in turn."""
+
+import contextlib
+import ctypes
+import functools
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+ascontiguousarray, empty, zeros, asnumpy = np.ascontiguousarray, np.empty, np.zeros, np.array
+
+PRELUDE = """
+#include <algorithm>
+#include <cmath>
+using std::abs; using std::max; using std::min;
+#define __device__
+#define __global__
+static thread_local struct { int x; } blockIdx, blockDim, threadIdx;
+static void atomicAdd(unsigned* target, unsigned value) { *target += value; }
+"""
+LAUNCHER = """
+extern "C" void launch_{name}(int blocks, int size, {parameters}) {{
+  blockDim.x = size;
+  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
+    for (threadIdx.x = 0; threadIdx.x < size; threadIdx.x++) {name}({arguments});
+}}
+"""
+
+
+def asarray(values, blocking=False):
+    return np.asarray(values)
+
+
+class Stream(contextlib.nullcontext):
+    ptr = 0
+
+    def __init__(self, **options):
+        super().__init__()
+
+    def synchronize(self):
+        pass
+
+
+cuda = SimpleNamespace(Stream=Stream, Device=Stream)
+
+
+@functools.cache
+def build(code):
+    if not shutil.which("g++"):
+        pytest.skip("no g++")
+    launchers = [
+        LAUNCHER.format(
+            name=name,
+            parameters=parameters,
+            arguments=", ".join(part.split()[-1] for part in parameters.split(",")),
+        )
+        for name, parameters in re.findall(r"__global__ void (\w+)\(([^)]*)\)", code)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        flags = ["-O2", "-shared", "-fPIC", "-ffp-contract=off", "-xc++", "-", "-o", library]
+        source = PRELUDE + code + "".join(launchers)
+        subprocess.run(["g++", *flags], input=source, text=True, check=True)
+        return ctypes.CDLL(str(library))
+
+
+class RawModule:
+    def __init__(self, code, options):
+        self.code = code
+
+    def compile(self):
+        self.library = build(self.code)
+
+    def get_function(self, name):
+        def launch(grid, block, values):
+            arguments = [
+                int(value) if type(value) is np.int32 else ctypes.c_void_p(value.ctypes.data)
+                for value in values
+            ]
+            self.library[f"launch_{name}"](*grid, *block, *arguments)
+
+        return launch
