@@ -1,0 +1,166 @@
+"""Preprocessing on the GPU. Only sums by row and column ever reach the host."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kit.decode.gpu import DevicePixels
+from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
+from kit.preprocess.geometry import Placement, Side, Sums, find_side, place
+from kit.preprocess.intensity import grey_table
+from kit.preprocess.kernels import Kernels
+from kit.preprocess.recipe import CLAHE_CLIP, CLAHE_TILES, JPEG_QUALITY, Recipe
+
+_STRIP, _LANES = 64, 32  # rows for one thread of column_sums; threads for one row of row_sums
+_AREA, _BOX, _ENLARGE = range(3)
+_TAPS_WORDS = 5
+
+# ITU-T T.81, table K.1.
+_LUMINANCE = [
+    [16, 11, 10, 16, 24, 40, 51, 61],
+    [12, 12, 14, 19, 26, 58, 60, 55],
+    [14, 13, 16, 24, 40, 57, 69, 56],
+    [14, 17, 22, 29, 51, 87, 80, 62],
+    [18, 22, 37, 56, 68, 109, 103, 77],
+    [24, 35, 55, 64, 81, 104, 113, 92],
+    [49, 64, 78, 87, 103, 121, 120, 101],
+    [72, 92, 95, 98, 112, 100, 103, 99],
+]
+
+
+@dataclass(frozen=True)
+class DeviceInput:
+    image: Any
+    """A uint8 CuPy array, complete and safe to read from any stream."""
+    placement: Placement
+    note: str
+
+
+@dataclass(frozen=True)
+class _Grey:
+    """A grey image that exists only as stored values and a table."""
+
+    pixels: DevicePixels
+    table: Any
+    note: str
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.pixels.values, *self.pixels.values.shape, self.table, self.pixels.low
+
+
+class GpuPreprocessor:
+    def __init__(self) -> None:
+        self._cupy = cupy = require("cupy", GPU_REMEDY)
+        quanta = ((np.array(_LUMINANCE) * (200 - 2 * JPEG_QUALITY) + 50) // 100).clip(1, 255)
+        try:
+            self._launch = Kernels(cupy).launch
+            # High priority: these kernels are short, and the host waits for them.
+            self._stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
+            with self._stream:
+                self._quanta = cupy.asarray(quanta.astype(np.int32))
+        except Exception as error:
+            raise UnavailableError(f"CuPy cannot build the kernels ({describe(error)})") from error
+
+    def __call__(
+        self, batch: Sequence[DevicePixels], recipe: Recipe
+    ) -> list[DeviceInput | ImageError]:
+        """Each step is queued for the whole batch, so the host waits three times in all."""
+        results: dict[int, DeviceInput | ImageError] = {}
+        with self._stream:
+            greys = {}
+            for index, pixels in enumerate(batch):
+                try:
+                    greys[index] = self._grey(pixels)
+                except ImageError as error:
+                    results[index] = error
+            columns = self._to_host([self._column_sums(grey) for grey in greys.values()])
+            sides = {
+                index: find_side(sums, batch[index].header.rows, recipe)
+                for index, sums in zip(greys, columns, strict=True)
+            }
+            rows = self._to_host([self._row_sums(greys[index], sides[index]) for index in greys])
+            for (index, grey), sums in zip(greys.items(), rows, strict=True):
+                try:
+                    placement = place(sides[index], sums, grey.pixels.header.columns, recipe)
+                except ImageError as error:
+                    results[index] = error
+                    continue
+                image = self._resize(grey, placement, recipe.height, recipe.width)
+                results[index] = DeviceInput(self._finish(image, recipe), placement, grey.note)
+            self._stream.synchronize()
+        return [results[index] for index in range(len(batch))]
+
+    def _grey(self, pixels: DevicePixels) -> _Grey:
+        def occurring() -> NDArray[Any]:
+            present = self._cupy.zeros(pixels.high + 1, bool)
+            for strip in range(0, len(pixels.values), 1024):  # Indexing makes wide copies.
+                present[pixels.values[strip : strip + 1024].astype(np.int32)] = True
+            return np.flatnonzero(self._cupy.asnumpy(present))
+
+        table, note = grey_table(pixels.header, pixels.low, pixels.high, occurring)
+        return _Grey(pixels, self._cupy.asarray(table), note)
+
+    def _column_sums(self, grey: _Grey) -> Any:
+        height, width = grey.pixels.values.shape
+        sums = self._cupy.zeros((2, width), np.uint32)
+        threads = width * math.ceil(height / _STRIP)
+        self._launch("column_sums", threads, *grey.arguments, _STRIP, sums)
+        return sums
+
+    def _row_sums(self, grey: _Grey, side: Side) -> Any:
+        height, width = grey.pixels.values.shape
+        sums, span = self._cupy.zeros((2, height), np.uint32), side.columns(width)
+        arguments = *grey.arguments, _LANES, span.start, span.stop, sums
+        self._launch("row_sums", height * _LANES, *arguments)
+        return sums
+
+    def _to_host(self, sums: list[Any]) -> list[Sums]:
+        return [self._cupy.asnumpy(each) for each in sums]
+
+    def _resize(self, grey: _Grey, placement: Placement, height: int, width: int) -> Any:
+        scales = [1 / (height / placement.canvas[0]), 1 / (width / placement.canvas[1])]
+        whole = all(abs(scale - round(scale)) < sys.float_info.epsilon for scale in scales)
+        mode = _ENLARGE if min(scales) < 1 else _BOX if whole else _AREA
+        taps = self._cupy.empty((height + width, _TAPS_WORDS), np.int32)
+        self._launch("resize_taps", len(taps), mode, *placement.canvas, height, width, taps)
+        image = self._cupy.empty((height, width), np.uint8)
+        pixels = grey.pixels
+        source = pixels.values, pixels.header.columns, grey.table, pixels.low
+        crop = placement.flip, placement.top, placement.bottom, placement.right, placement.pad_rows
+        self._launch("resize", image.size, mode, *source, *crop, taps, height, width, image)
+        return image
+
+    def _finish(self, image: Any, recipe: Recipe) -> Any:
+        if recipe.clahe:
+            self._clahe(image)
+        if recipe.equalize:
+            table = self._cupy.empty(256, np.uint8)
+            counts = self._histograms(image, 1, *image.shape)
+            self._launch("equalize_table", 256, counts, image.size, table)
+            self._launch("apply_table", image.size, image, table)
+        if recipe.image_format == "jpg":
+            blocks = math.ceil(recipe.height / 8) * math.ceil(recipe.width / 8)
+            self._launch("jpeg_round_trip", blocks, image, *image.shape, self._quanta)
+        return image
+
+    def _clahe(self, image: Any) -> None:
+        # If either side does not divide into tiles, OpenCV pads both.
+        overhang = any(side % CLAHE_TILES for side in image.shape)
+        tile = [side // CLAHE_TILES + overhang for side in image.shape]
+        counts, area = self._histograms(image, CLAHE_TILES, *tile), math.prod(tile)
+        tables = self._cupy.empty(counts.shape, np.uint8)
+        limit = max(1, int(CLAHE_CLIP * area / 256))
+        self._launch("clahe_tables", CLAHE_TILES**2, counts, area, limit, tables)
+        self._launch("clahe_blend", image.size, image, image.shape[1], CLAHE_TILES, *tile, tables)
+
+    def _histograms(self, image: Any, tiles: int, tile_height: int, tile_width: int) -> Any:
+        counts = self._cupy.zeros((tiles, tiles, 256), np.uint32)
+        arguments = image, *image.shape, tiles, tile_height, tile_width, counts
+        self._launch("tile_histograms", tiles**2 * tile_height * tile_width, *arguments)
+        return counts

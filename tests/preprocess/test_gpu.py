@@ -1,0 +1,98 @@
+"""The kernels against the CPU: on a GPU where there is one, and always as plain C++."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import kit
+from kit.decode.dicom import read_dicom
+from kit.decode.gpu import DevicePixels
+from kit.decode.header import Header, Window
+from kit.preprocess import cpu, kernels
+from kit.preprocess.gpu import GpuPreprocessor
+from tests.builders import breast
+
+
+def on_device(cupy, pixels, header):
+    values = cupy.asarray(np.ascontiguousarray(pixels, np.uint16), blocking=True)
+    return DevicePixels(header, values, int(pixels.min()), int(pixels.max()))
+
+
+def assert_same_as_cpu(cupy, pixels, recipe, header=None):
+    pixels = np.ascontiguousarray(pixels)
+    header = header or Header(rows=pixels.shape[0], columns=pixels.shape[1])
+    (result,) = GpuPreprocessor()([on_device(cupy, pixels, header)], recipe)
+    assert result.placement == cpu.find_placement(cpu.to_grey(pixels, header)[0], recipe)
+    expected, note = cpu.preprocess(pixels, header, recipe)
+    np.testing.assert_array_equal(cupy.asnumpy(result.image), expected)
+    assert result.note == note
+
+
+def test_real_mammograms(cupy, mammograms):
+    for path in mammograms:
+        pixels, header = kit.read_pixels(path), read_dicom(path).header
+        for recipe in (kit.Recipe(), kit.Recipe(clahe=True, equalize=True, image_format="png")):
+            assert_same_as_cpu(cupy, pixels, recipe, header)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_varied_images_and_recipes(cupy, seed):
+    random = np.random.default_rng(seed)
+    shape = tuple(int(side) for side in random.integers(20, 900, 2))
+    pixels = breast(seed, shape, 12, *random.uniform((0.2, 0.15, 0.3), (1.3, 0.7, 0.7))) + seed
+    header = Header(
+        rows=shape[0],
+        columns=shape[1],
+        inverted=seed % 3 == 0,
+        window=Window(center=1800.3, width=2500.7, sigmoid=seed % 4 == 0),
+    )
+    clahe, equalize, jpg, crop = (bool(x) for x in random.random(4) < (0.4, 0.4, 0.5, 0.8))
+    recipe = kit.Recipe(
+        *random.integers(32, 500, 2),
+        crop="profile" if crop else "none",
+        clahe=clahe,
+        equalize=equalize,
+        image_format="jpg" if jpg else "png",
+    )
+    assert_same_as_cpu(cupy, pixels[:, :: 1 - seed % 2 * 2], recipe, header)
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.99, 1, 1.01, 1.5, 2, 3, 4, 7])
+@pytest.mark.parametrize("recipe", [{"image_format": "png"}, {"clahe": True}])
+def test_noise_at_each_kind_of_scale(cupy, factor, recipe):
+    pixels = np.random.default_rng(0).integers(0, 4096, (int(128 * factor), int(64 * factor)))
+    assert_same_as_cpu(cupy, pixels.astype(np.uint16), kit.Recipe(128, 64, "none", **recipe))
+
+
+def test_the_jpeg_step_on_black_and_white_noise(cupy):
+    pixels = np.random.default_rng(0).integers(0, 2, (203, 157), np.uint16)
+    assert_same_as_cpu(cupy, pixels, kit.Recipe(203, 157, "none"))
+
+
+@pytest.mark.parametrize("inner", [1500, 3077])
+def test_a_window_that_overshoots_white_by_rounding(cupy, inner):
+    """Whether 3077 occurs decides if white is 254 or 255."""
+    pixels = np.tile(np.array([0, inner, 4095, 4095], np.uint16), (64, 16))
+    header = Header(rows=64, columns=64, bits_stored=12, window=Window(center=3000.2, width=155.6))
+    assert_same_as_cpu(cupy, pixels, kit.Recipe(64, 64, "none", image_format="png"), header)
+
+
+def test_a_failure_costs_only_its_own_image(cupy):
+    good, flat = Header(rows=300, columns=240), Header(rows=300, columns=240, slope=0.0)
+    batch = [
+        on_device(cupy, breast(seed), header) for seed, header in enumerate([good, flat, good])
+    ]
+    _, failure, last = GpuPreprocessor()(batch, kit.Recipe(96, 64))
+    assert "blank" in str(failure)
+    expected, _ = cpu.preprocess(breast(2), good, kit.Recipe(96, 64))
+    np.testing.assert_array_equal(cupy.asnumpy(last.image), expected)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def test_the_kernels_compile_for_a_t4(tmp_path):
+    (tmp_path / "all.cu").write_text(kernels.source())
+    command = ["nvcc", "-cubin", "-arch=sm_75", "-Werror=all-warnings", *kernels.OPTIONS, "all.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert b"jpeg_round_trip" in (tmp_path / "all.cubin").read_bytes()
