@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from kit.cases import Case
+from kit.inference.messages import Outcome
+from kit.inference.submission import breast_predictions
+from kit.models.ensemble import Member
+from kit.models.voting import Ballot, Election, Voter
+
+
+def hold(scores, thresholds, min_votes, *, early_stop=True, batch_size=1, chunk_size=1000):
+    """The ballots in order, and each call's size. An image is its row number in `scores`."""
+    scores, calls = np.asarray(scores, np.float32), []
+
+    def runner(column):
+        return lambda rows: calls.append(len(rows)) or scores[rows, column]
+
+    voters = [
+        Voter(Member(name=f"m{n}", threshold=threshold, onnx="x"), runner(n), batch_size)
+        for n, threshold in enumerate(thresholds)
+    ]
+    election, rows, decided = (
+        Election(voters, min_votes, early_stop=early_stop),
+        range(len(scores)),
+        [],
+    )
+    for first in rows[::chunk_size]:
+        decided += election.add(Ballot(row, row) for row in rows[first : first + chunk_size])
+    return sorted(decided + election.finish(), key=lambda ballot: ballot.key), calls
+
+
+@settings(deadline=None, max_examples=300)
+@given(st.data())
+def test_early_stopping_never_changes_the_submission(data):
+    members, images = data.draw(st.integers(1, 10)), data.draw(st.integers(1, 30))
+    level = st.sampled_from([0.25, 0.5]) | st.floats(0, 1, width=32)
+    scores = data.draw(arrays(np.float32, (images, members), elements=level))
+    thresholds = data.draw(arrays(np.float32, members, elements=level))
+    breasts = data.draw(arrays(int, images, elements=st.integers(0, 6)))
+    min_votes = data.draw(st.integers(1, members))
+    sizes = {name: data.draw(st.integers(1, 9)) for name in ("batch_size", "chunk_size")}
+
+    positive = (scores > thresholds).sum(axis=1) >= min_votes
+    expected = {str(breast): int(positive[breasts == breast].any()) for breast in breasts}
+    for early_stop in (True, False):
+        ballots, _ = hold(scores, thresholds, min_votes, early_stop=early_stop, **sizes)
+        assert [ballot.key for ballot in ballots] == list(range(images))
+        rows = [
+            (
+                Case("", "", "", "", str(breast)),
+                Outcome(("", ""), "scored", positive=ballot.positive),
+            )
+            for breast, ballot in zip(breasts, ballots, strict=True)
+        ]
+        assert breast_predictions(rows) == expected
+
+
+def test_an_image_leaves_as_soon_as_it_is_decided():
+    scores = [[0] * 10, [1] * 10, [1] * 5 + [0] * 5]
+    ballots, _ = hold(scores, [0.5] * 10, 6)
+    assert [(len(b.scores), b.positive) for b in ballots] == [(5, False), (6, True), (10, False)]
+    assert {len(b.scores) for b in hold(scores, [0.5] * 10, 6, early_stop=False)[0]} == {10}
+
+
+def test_late_members_get_full_batches():
+    scores = [[row % 8 == 0, 1] for row in range(64)]
+    assert hold(scores, [0.5, 0.5], 2, batch_size=8, chunk_size=8)[1] == [8] * 9
+
+
+def test_a_score_equal_to_its_threshold_is_no_vote():
+    assert [b.positive for b in hold([[0.3], [0.30001]], [0.3], 1)[0]] == [False, True]
+
+
+@pytest.mark.parametrize("score", [np.nan, np.inf, -np.inf, 3.5])
+def test_an_impossible_score_is_a_failure(score):
+    (bad, good), _ = hold([[1, score], [1, 1]], [0.5, 0.5], 1, early_stop=False)
+    assert "m1 gave" in bad.failure and not bad.positive
+    assert good.positive and not good.failure
