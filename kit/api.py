@@ -1,0 +1,79 @@
+"""The two jobs, from settings to files: `infer` and `prepare`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from kit import demo
+from kit.atomic import make_output_folder
+from kit.cases import IMAGE_COLUMNS, choose_split, read_cases
+from kit.errors import InputError
+from kit.inference.messages import Task
+from kit.inference.report import summary, write_results
+from kit.inference.run import Run, carry_out
+from kit.models.ensemble import read_ensemble
+from kit.preprocess.folder import claim_folder
+from kit.preprocess.recipe import Recipe
+from kit.settings import PrepareSettings, Settings
+
+
+def infer(settings: Settings, *, check: bool = True, quiet: bool = False) -> Run:
+    """Score a data folder into submission.csv, images.csv and report.json.
+
+    With neither `data_dir` nor `model_dir`, it runs the demo. The files are written even when
+    the run fails; `check=False` leaves raising RunError to `Run.check`.
+    """
+    if settings.data_dir and not settings.model_dir:
+        raise InputError(
+            "there is data but no models: set MODEL_DIR (--models) to a folder with "
+            "ensemble.json, or to the word demo to try the pipeline with toy models"
+        )
+    if not settings.data_dir and settings.model_dir not in ("", demo.NAME):
+        raise InputError("there are models but no data: set DATA_DIR to a folder with test.csv")
+    with demo.model_folder(settings.model_dir) as models, _data_folder(settings.data_dir) as data:
+        cases, ensemble = read_cases(data), read_ensemble(models)
+        make_output_folder(Path(settings.output_dir).expanduser())
+        task = Task("score", early_stop=settings.early_stop)
+        run = carry_out(task, cases, settings, ensemble.recipe, ensemble, quiet=quiet)
+    return _conclude(run, check=check, quiet=quiet)
+
+
+def prepare(
+    settings: PrepareSettings,
+    recipe: Recipe | None = None,
+    *,
+    check: bool = True,
+    quiet: bool = False,
+) -> Run:
+    """Write every image's model input to `<output_dir>/<patient_id>/<image_id>.<format>`."""
+    recipe, output = recipe or Recipe(), Path(settings.output_dir).expanduser().absolute()
+    with _data_folder(settings.data_dir) as data:
+        cases = read_cases(data, choose_split(data, settings.split), IMAGE_COLUMNS)
+        make_output_folder(output)
+        claim_folder(output, recipe)
+        run = carry_out(Task("prepare", folder=output), cases, settings, recipe, quiet=quiet)
+    return _conclude(run, check=check, quiet=quiet)
+
+
+def _conclude(run: Run, *, check: bool, quiet: bool) -> Run:
+    output = Path(run.settings.output_dir).expanduser().absolute()
+    settings = replace(run.settings, output_dir=str(output))
+    run = replace(run, settings=settings, demo_data=not settings.data_dir)
+    write_results(run)
+    if not quiet:
+        print(summary(run), flush=True)
+    if check:
+        run.check()
+    return run
+
+
+@contextmanager
+def _data_folder(name: str) -> Iterator[Path]:
+    if name:
+        yield Path(name).expanduser()
+        return
+    with tempfile.TemporaryDirectory(prefix="kit-demo-") as folder:
+        demo.write_data(Path(folder))
+        yield Path(folder)

@@ -1,0 +1,122 @@
+"""`kit bench`: warm speed and peak memory, on the code paths that real runs take."""
+
+import json
+import tempfile
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from kit import demo
+from kit.atomic import make_output_folder, write_atomically
+from kit.benchmark.memory import MemoryWatch
+from kit.benchmark.reference import build_reference_ensemble
+from kit.cases import IMAGE_COLUMNS, Case, choose_split, read_cases
+from kit.errors import InputError, RunError, UnavailableError
+from kit.inference.crew import Crew, Pass, plan_workers
+from kit.inference.messages import Task
+from kit.inference.run import describe_workers
+from kit.models.ensemble import Ensemble, read_ensemble
+from kit.preprocess.recipe import Recipe
+from kit.settings import BenchSettings
+
+FORMAT = 1
+_PHASES = {
+    "decode": ("Bare decoding", Task("decode")),
+    "prepare": ("DICOM to model input", Task("prepare")),
+    "all_members": ("To votes, every member", Task("score")),
+    "early_stop": ("To votes, early stopping", Task("score", early_stop=True)),
+}
+
+
+def bench(settings: BenchSettings) -> dict[str, Any]:
+    """Print the figures, write them to bench.json, and return them."""
+    if not settings.data_dir:
+        raise InputError("kit bench needs a data folder; kit demo writes a small one")
+    data, output = Path(settings.data_dir).expanduser(), Path(settings.output_dir).expanduser()
+    split = "test" if (data / "test.csv").exists() else choose_split(data)
+    cases = read_cases(data, split, IMAGE_COLUMNS)[: settings.images or None]
+    make_output_folder(output)
+    with ExitStack() as stack:
+        ensemble = _ensemble(settings, cases, stack)
+        recipe = ensemble.recipe if ensemble else Recipe()
+        plans = plan_workers(settings, recipe, ensemble)
+        memory = stack.enter_context(MemoryWatch(watch_gpus=bool(plans[0].gpu)))
+        crew = stack.enter_context(Crew(plans))
+        print(describe_workers(crew.workers))
+        print(*(f"Note: {note}\n" for note in crew.workers[0].notes), sep="", end="")
+        figures: dict[str, Any] = {
+            "format": FORMAT,
+            "images": len(cases),
+            "settings": asdict(settings),
+            "workers": [asdict(worker) for worker in crew.workers],
+            "startup": {"seconds": crew.startup_seconds, **memory.take_peaks()},
+        }
+        print(f"Start-up: {crew.startup_seconds:.1f} s. Timing {len(cases):,} images.", flush=True)
+        # Warming up also gets the first file of each kind checked, which happens once in a run.
+        warm_up = cases[: 2 * settings.chunk_size * len(plans)]
+        _checked(crew.run(Task("score" if ensemble else "prepare"), warm_up))
+        for name, (title, task) in _PHASES.items():
+            if task.goal == "score" and not (
+                ensemble and (settings.early_stop or not task.early_stop)
+            ):
+                continue
+            result = _checked(crew.run(task, cases))
+            figures[name] = _figures(task, result, ensemble, len(plans)) | memory.take_peaks()
+            print(_line(title, figures[name]), flush=True)
+    write_atomically(output / "bench.json", json.dumps(figures, indent=2).encode())
+    return figures
+
+
+def _ensemble(settings: BenchSettings, cases: list[Case], stack: ExitStack) -> Ensemble | None:
+    if not settings.score:
+        return None
+    if settings.model_dir:
+        return read_ensemble(stack.enter_context(demo.model_folder(settings.model_dir)))
+    if not plan_workers(settings, Recipe(), None)[0].gpu:
+        print("Models are not timed: without a GPU, name them with --models.")
+        return None
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kit-bench-")))
+    print("Making five EfficientNet-B3 and five B4 with random weights.", flush=True)
+    try:
+        build_reference_ensemble(folder, [case.path for case in cases])
+    except UnavailableError as error:
+        print(f"Models are not timed: {error}")
+        return None
+    return read_ensemble(folder)
+
+
+def _checked(result: Pass) -> Pass:
+    outcomes = list(result.outcomes.values())
+    if result.error or all(outcome.status == "failed" for outcome in outcomes):
+        raise RunError(f"nothing to time: {result.error or outcomes[0].reason}")
+    return result
+
+
+def _figures(task: Task, result: Pass, ensemble: Ensemble | None, workers: int) -> dict[str, Any]:
+    good = [outcome for outcome in result.outcomes.values() if outcome.status != "failed"]
+    seconds = result.stage_seconds["decode"] / workers if task.goal == "decode" else result.seconds
+    figures: dict[str, Any] = {
+        "images_per_second": len(good) / seconds,
+        "seconds": seconds,
+        "failed": len(result.outcomes) - len(good),
+        "stage_seconds": result.stage_seconds,
+    }
+    if task.goal == "score" and ensemble:
+        thresholds = {member.name: member.threshold for member in ensemble.members}
+        votes = [score > thresholds[name] for row in good for name, score in row.scores.items()]
+        figures["members_per_image"] = len(votes) / len(good)
+        figures["positive_vote_share"] = sum(votes) / len(votes)
+    return figures
+
+
+def _line(title: str, figures: dict[str, Any]) -> str:
+    parts = [f"{figures['images_per_second']:7.1f} images/s", f"host {figures['host_gb']:.2f} GB"]
+    if figures["gpu_gb"] is not None:
+        parts.append(f"GPU {figures['gpu_gb']:.2f} GB")
+    if "members_per_image" in figures:
+        parts.append(f"{figures['members_per_image']:.2f} members an image")
+        parts.append(f"{figures['positive_vote_share']:.0%} of votes positive")
+    if figures["failed"]:
+        parts.append(f"{figures['failed']:,} failed and not counted")
+    return f"{title:<26}{', '.join(parts)}"

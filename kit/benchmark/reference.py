@@ -1,0 +1,59 @@
+"""An ensemble for timing: real architectures with random weights. Its scores mean nothing."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kit.errors import ImageError, RunError
+from kit.inference.child import call_in_child
+from kit.models.ensemble import FILE_NAME, FORMAT, Member
+from kit.models.torch import import_torch
+from kit.preprocess.cpu import prepare_image
+
+NETWORKS = ("efficientnet_b3",) * 5 + ("efficientnet_b4",) * 5
+_IMAGES, _POSITIVE = 8, 2  # Each member's threshold makes two of the first eight images positive.
+
+
+def build_reference_ensemble(
+    folder: Path, paths: Sequence[str], networks: Sequence[str] = NETWORKS
+) -> None:
+    """Built in a child, so that its memory is gone before anything is measured."""
+    call_in_child(_build, folder, paths, networks)
+
+
+def _build(folder: Path, paths: Sequence[str], networks: Sequence[str]) -> None:
+    torch = import_torch()
+    from safetensors.torch import save_file
+
+    from kit.models.network import Scorer
+
+    images = list(itertools.islice(_readable(paths), _IMAGES))
+    if not images:
+        raise RunError("none of the images can be read")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    batch = torch.from_numpy(np.stack(images)).to(device)
+    members = []
+    for fold, network in enumerate(networks):
+        torch.manual_seed(fold)
+        entry: dict[str, Any] = {"name": f"{network}_{fold}", "network": network}
+        entry["weights"] = f"{entry['name']}.safetensors"
+        scorer = Scorer(Member(threshold=0.5, **entry)).to(device)
+        with torch.no_grad():
+            # With its initial statistics, a deep network gives every image the same score.
+            torch.optim.swa_utils.update_bn([batch], scorer)
+            ranked = scorer.eval()(batch).sort(descending=True).values
+        entry["threshold"] = ranked[: _POSITIVE + 1][-2:].mean().item()
+        save_file(scorer.network.cpu().state_dict(), folder / entry["weights"])
+        members.append(entry)
+    (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT, "members": members}, indent=2))
+
+
+def _readable(paths: Iterable[str]) -> Iterator[Any]:
+    for path in paths:
+        with contextlib.suppress(ImageError):
+            yield prepare_image(path)

@@ -1,0 +1,134 @@
+"""`kit doctor`: run every decoder and runner on generated input, each in a process of its own."""
+
+import platform
+import tempfile
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+import loky
+import numpy as np
+
+from kit.decode import cpu
+from kit.decode.codestream import CODECS
+from kit.decode.dicom import read_dicom
+from kit.decode.gpu import GPU_DECODERS, DevicePixels, GpuDecoder
+from kit.decode.header import Header
+from kit.decode.synthetic import encode_dicom, noise_pattern
+from kit.demo.phantoms import phantom
+from kit.devices import visible_gpus
+from kit.errors import GPU_REMEDY, TORCH_REMEDY, KitError, UnavailableError, require
+from kit.inference.child import call_in_child
+from kit.models.ensemble import Member
+from kit.models.onnxruntime import open_onnx
+from kit.models.torch import TorchGpu, import_torch, open_torch_cpu
+from kit.preprocess.cpu import preprocess
+from kit.preprocess.gpu import GpuPreprocessor
+from kit.preprocess.recipe import Recipe
+
+_KINDS = [(codec, bits) for codec in CODECS for bits in (8, 10, 12, 14, 16)]
+
+
+def doctor() -> bool:
+    """Print a line for each part. True if at least one decoder and one runner work."""
+    gpus = visible_gpus()
+    print(f"mammo-kit {metadata.version('mammo-kit')}, Python {platform.python_version()}")
+    names = ", ".join(gpu.name for gpu in gpus) or "none visible"
+    print(f"CPU cores: {loky.cpu_count()}. NVIDIA GPUs: {names}.\n", flush=True)
+    # Role, name, how to get it if it needs a GPU, and the trial.
+    trials: list[tuple[str, str, str, Callable[[str, Path], str]]] = [
+        *(("decoder", name, GPU_REMEDY, _gpu_decoder) for name in GPU_DECODERS),
+        *(("decoder", name, "", _cpu_decoder) for name in cpu.CPU_DECODERS),
+        ("kernels", "cupy", GPU_REMEDY, _kernels),
+        ("runner", "torch (GPU)", TORCH_REMEDY, _torch),
+        ("runner", "torch (CPU)", "", _torch),
+        ("runner", "onnxruntime", "", _onnxruntime),
+    ]
+    working = set()
+    with tempfile.TemporaryDirectory(prefix="kit-doctor-") as folder:
+        for role, name, remedy, trial in trials:
+            try:
+                if remedy and not gpus:
+                    raise UnavailableError(f"needs an NVIDIA GPU and its driver; then {remedy}")
+                verdict = f"works        {call_in_child(trial, name, Path(folder))}"
+                working.add(role)
+            except KitError as error:
+                verdict = f"unavailable  {error}"
+            print(f"{role:<8} {name:<12} {verdict}", flush=True)
+    return {"decoder", "runner"} <= working
+
+
+def _exact(results: dict[tuple[str, int], bool]) -> str:
+    wrong = ", ".join(
+        f"{bits}-bit {codec}" for (codec, bits), right in results.items() if not right
+    )
+    if not any(results.values()):
+        raise UnavailableError("it decodes nothing exactly")
+    return f"but not for {wrong}" if wrong else f"exact for {' and '.join(CODECS)}, 8 to 16 bits"
+
+
+def _cpu_decoder(name: str, folder: Path) -> str:
+    require(name)
+    results, path = {}, folder / "trial.dcm"
+    for codec, bits in _KINDS:
+        path.write_bytes(encode_dicom(noise_pattern(bits), codec, bits))
+        pixels, _ = cpu.decode(read_dicom(path), name)
+        results[codec, bits] = np.array_equal(pixels, noise_pattern(bits))
+    return _exact(results)
+
+
+def _gpu_decoder(name: str, _: Path) -> str:
+    decoder = GpuDecoder(name, threads=2)
+    return _exact({kind: decoder.reproduces(*kind) for kind in _KINDS})
+
+
+def _kernels(*_: object) -> str:
+    pixels = (phantom(0, "MLO", mass=True) * 4095).astype(np.uint16)
+    header = Header(rows=pixels.shape[0], columns=pixels.shape[1])
+    recipe = Recipe(height=672, width=384, clahe=True, equalize=True)
+    cupy, kernels = require("cupy", GPU_REMEDY), GpuPreprocessor()
+    values = cupy.asarray(pixels, blocking=True)
+    (result,) = kernels([DevicePixels(header, values, 0, int(pixels.max()))], recipe)
+    if isinstance(result, KitError):
+        raise result
+    if differing := np.count_nonzero(result.image.get() != preprocess(pixels, header, recipe)[0]):
+        return f"but {differing:,} pixels of a test image differ from this OpenCV's"
+    return "preprocessing equals the CPU's"
+
+
+def _onnxruntime(_: str, folder: Path) -> str:
+    from kit.demo.detectors import detector
+
+    (folder / "trial.onnx").write_bytes(detector(9).SerializeToString())
+    images = []
+    for mass in (False, True):
+        pixels = (phantom(0, "CC", mass=mass) * 4095).astype(np.uint16)
+        header = Header(rows=pixels.shape[0], columns=pixels.shape[1])
+        images.append(preprocess(pixels, header, Recipe())[0])
+    with open_onnx(folder / "trial.onnx", Recipe(), threads=2) as (run, _size):
+        without, with_mass = run(images)
+    if not without < 0.5 < with_mass:
+        raise UnavailableError(f"a known model gives wrong scores ({without}, {with_mass})")
+    return "finds a planted mass, on the CPU"
+
+
+def _torch(name: str, folder: Path) -> str:
+    torch = import_torch()
+    from safetensors.torch import save_file
+
+    from kit.models.network import Scorer
+
+    member = Member(name="trial", threshold=0.5, weights="trial.safetensors", network="resnet10t")
+    recipe, images = Recipe(64, 64), [noise_pattern(8, (64, 64)).astype(np.uint8)]
+    torch.manual_seed(0)
+    save_file(Scorer(member).network.state_dict(), folder / member.weights)
+    with open_torch_cpu(member, folder, recipe, threads=2) as (run, _):
+        (expected,) = run(images)
+    if "GPU" not in name:
+        return f"PyTorch {torch.__version__}, float32"
+    gpu = TorchGpu(recipe, batch_size=2, compiled=True)
+    with gpu.open(member, folder) as (run, _):
+        (score,) = run(images)
+    if not abs(score - expected) <= 0.01:
+        raise UnavailableError(f"it scores {score} where the CPU scores {expected}")
+    return "; ".join(["FP16 agrees with the CPU", *(gpu.notes or ["compiling works"])])

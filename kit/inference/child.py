@@ -1,0 +1,68 @@
+"""A child process and the pipe to it."""
+
+import contextlib
+import signal
+import warnings
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from typing import Any
+
+from loky.backend import get_context
+
+from kit.errors import KitError, RunError, describe
+
+
+class Child:
+    """Runs `target(connection, *arguments)` in a fresh interpreter.
+
+    loky's processes neither fork, which CUDA forbids, nor import the caller's script again,
+    which would need a `__main__` guard in it. If the parent dies, the child's pipe closes.
+    """
+
+    def __init__(
+        self, target: Callable[..., None], *arguments: Any, env: Mapping[str, str] | None = None
+    ) -> None:
+        context = get_context("loky")
+        ours, theirs = context.Pipe()
+        self.connection: Connection = ours
+        self._process = context.Process(target=_main, args=(target, theirs, *arguments), env=env)
+        self._process.start()
+        theirs.close()
+
+    def stop(self, grace_seconds: float = 0) -> str:
+        """End the process if it has not ended, and say how it did."""
+        self.connection.close()
+        self._process.join(grace_seconds)
+        if self._process.exitcode is None:
+            self._process.terminate()
+            self._process.join()
+        code = self._process.exitcode
+        return signal.Signals(-code).name if code < 0 else f"exit code {code}"
+
+
+def call_in_child(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of one call, made in a process of its own. Any failure is a KitError."""
+    child = Child(_answer, function, *arguments)
+    try:
+        answer = child.connection.recv()
+    except (EOFError, OSError):
+        answer = RunError(f"the process died ({child.stop(grace_seconds=5)})")
+    finally:
+        child.stop()
+    if isinstance(answer, KitError):
+        raise answer
+    return answer
+
+
+def _answer(connection: Connection, function: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        connection.send(function(*arguments))
+    except Exception as error:
+        connection.send(error if isinstance(error, KitError) else RunError(describe(error)))
+
+
+def _main(target: Callable[..., None], connection: Connection, *arguments: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what an interrupt ends.
+    warnings.filterwarnings("ignore", module="pydicom")  # A file's faults go into its row.
+    with contextlib.suppress(EOFError, ConnectionError):
+        target(connection, *arguments)

@@ -1,0 +1,164 @@
+"""From chunks of cases to model inputs: reading, decoding and preprocessing, overlapped."""
+
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from kit.cases import Case
+from kit.decode.cpu import CPU_DECODERS
+from kit.decode.dicom import read_dicom
+from kit.decode.gpu import GPU_DECODERS, DevicePixels, Encoded, GpuDecoder
+from kit.errors import ImageError, UnavailableError, require
+from kit.inference.cpu_pool import CpuPool, Loaded
+from kit.inference.messages import Chunk, Plan
+from kit.inference.stages import Clock, ahead
+from kit.preprocess.gpu import GpuPreprocessor
+from kit.preprocess.recipe import Recipe
+
+# Up to three decoded batches are alive at once, at two bytes a pixel.
+BATCH_PIXELS = 600_000_000
+BATCH_FILES = 128
+_READERS = 4
+
+
+@dataclass
+class Item:
+    case: Case
+    state: Encoded | DevicePixels | Future[Loaded] | Loaded | None
+    """How far it has come. None is a file that has yet to be sent to the CPU."""
+
+
+class Loader:
+    def __init__(self, plan: Plan, clock: Clock) -> None:
+        self._clock, self._threads = clock, plan.threads
+        self._notes: list[str] = []
+        self._gpu: tuple[GpuDecoder, GpuPreprocessor] | None = None
+        choice = plan.settings.decoder
+        if choice in CPU_DECODERS:
+            require(choice)
+        elif plan.gpu:
+            self._open_gpu(choice)
+        self._cpu = CpuPool(plan.threads, choice if choice in CPU_DECODERS else CPU_DECODERS[0])
+        self._readers = ThreadPoolExecutor(_READERS)
+
+    def _open_gpu(self, choice: str) -> None:
+        for name in GPU_DECODERS if choice == "auto" else (choice,):
+            try:
+                decoder = GpuDecoder(name, self._threads, named=choice != "auto")
+                self._gpu = decoder, GpuPreprocessor()
+                return
+            except UnavailableError as error:
+                if choice != "auto":
+                    raise UnavailableError(f"decoder {name} does not work: {error}") from error
+                self._notes.append(f"not using {name}: {error}")
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._gpu is not None
+
+    @property
+    def decoder(self) -> str:
+        return self._gpu[0].name if self._gpu else self._cpu.decoder
+
+    @property
+    def notes(self) -> list[str]:
+        return self._notes + (self._gpu[0].notes if self._gpu else [])
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._cpu.close()
+
+    def load(self, chunks: Iterable[Chunk], recipe: Recipe) -> Iterator[list[tuple[Case, Loaded]]]:
+        """Batches of results. Each stage has a thread, and works one batch ahead of the next."""
+        read = ahead(self._read(chunks), depth=2)
+        decoded = ahead(map(partial(self._decode, recipe=recipe), read))
+        return ahead(map(partial(self._preprocess, recipe=recipe), decoded))
+
+    def decode_only(self, chunks: Iterable[Chunk]) -> Iterator[list[Case]]:
+        """The ceiling for `load`: the decoder alone, unchecked, with nothing running beside it."""
+        for chunk in chunks:
+            for items in (
+                self._read([chunk]) if self._gpu else [[Item(c, None) for c in chunk.cases]]
+            ):
+                with self._clock("decode"):
+                    unread = [item.case.path for item in items if item.state is None]
+                    futures = [self._cpu.submit(path, None) for path in unread]
+                    if self._gpu:
+                        files = [item.state for item in items if isinstance(item.state, Encoded)]
+                        self._gpu[0].decode_and_discard(files)
+                    for future in futures:
+                        future.result()
+                yield [item.case for item in items]
+
+    def _read(self, chunks: Iterable[Chunk]) -> Iterator[list[Item]]:
+        for chunk in chunks:
+            on_gpu = self.on_gpu and not chunk.retry
+            size = BATCH_FILES if on_gpu else self._threads
+            for first in range(0, len(chunk.cases), size):
+                cases = chunk.cases[first : first + size]
+                if on_gpu:
+                    with self._clock("read"):
+                        items = list(self._readers.map(_read_for_gpu, cases))
+                    yield from split_by_pixels(items)
+                else:
+                    yield [Item(case, None) for case in cases]
+
+    def _decode(self, items: list[Item], recipe: Recipe) -> list[Item]:
+        if encoded := [(item, item.state) for item in items if isinstance(item.state, Encoded)]:
+            assert self._gpu is not None
+            with self._clock("decode"):
+                results = self._gpu[0].decode([file for _, file in encoded])
+            for (item, _), pixels in zip(encoded, results, strict=True):
+                item.state = pixels
+        for item in items:
+            if item.state is None:
+                item.state = self._cpu.submit(item.case.path, recipe)
+        return items
+
+    def _preprocess(self, items: list[Item], recipe: Recipe) -> list[tuple[Case, Loaded]]:
+        if decoded := [
+            (item, item.state) for item in items if isinstance(item.state, DevicePixels)
+        ]:
+            assert self._gpu is not None
+            with self._clock("preprocess"):
+                results = self._gpu[1]([pixels for _, pixels in decoded], recipe)
+            for (item, _), result in zip(decoded, results, strict=True):
+                if isinstance(result, ImageError):
+                    item.state = Loaded(decoder=self.decoder, error=str(result))
+                else:
+                    item.state = Loaded(decoder=self.decoder, image=result.image, note=result.note)
+        pairs = []
+        for item in items:
+            loaded = item.state.result() if isinstance(item.state, Future) else item.state
+            assert isinstance(loaded, Loaded)
+            self._clock.add(loaded.stage_seconds)
+            pairs.append((item.case, loaded))
+        return pairs
+
+
+def _read_for_gpu(case: Case) -> Item:
+    try:
+        dicom = read_dicom(case.path)
+    except ImageError as error:
+        return Item(case, Loaded(error=str(error)))
+    return Item(case, Encoded.of(dicom) if dicom.plain else None)
+
+
+def split_by_pixels(items: list[Item]) -> Iterator[list[Item]]:
+    """Batches of about equal size, none above BATCH_PIXELS, whatever the chunk size."""
+    sizes = [
+        item.state.header.rows * item.state.header.columns if isinstance(item.state, Encoded) else 0
+        for item in items
+    ]
+    share = sum(sizes) / max(1, math.ceil(sum(sizes) / BATCH_PIXELS))
+    batch: list[Item] = []
+    pixels = 0
+    for item, size in zip(items, sizes, strict=True):
+        if pixels and (pixels >= share or pixels + size > BATCH_PIXELS):
+            yield batch
+            batch, pixels = [], 0
+        batch.append(item)
+        pixels += size
+    yield batch

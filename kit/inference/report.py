@@ -1,0 +1,127 @@
+"""What a run leaves for people: the submission, images.csv, report.json and a summary."""
+
+import csv
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kit.atomic import write_atomically
+from kit.errors import RunError
+from kit.inference.run import HIDDEN_TEST_IMAGES, Run
+from kit.inference.submission import breast_predictions, unscored_breasts
+from kit.models.ensemble import IMAGE_COLUMNS
+
+FORMAT = 1
+DEMO_MODELS = "DEMO: these models find masses planted in phantoms. They know nothing of cancer."
+DEMO_DATA = "DEMO: these images are generated phantoms, not mammograms."
+_LISTED = 20
+
+
+def write_results(run: Run) -> None:
+    files = {}
+    if run.ensemble:  # Its ids stay exactly as the table has them, or Kaggle rejects it.
+        predictions = breast_predictions(run.rows).items()
+        files["submission.csv"] = _csv([("prediction_id", "cancer"), *predictions])
+    files["images.csv"] = _csv(map(_as_text, row) for row in image_table(run))
+    files["report.json"] = json.dumps(_report(run), indent=2, allow_nan=False) + "\n"
+    for name, text in files.items():
+        path = Path(run.settings.output_dir, name)
+        try:
+            write_atomically(path, text.encode("utf-8", "backslashreplace"))
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {error.strerror}") from error
+
+
+def image_table(run: Run) -> list[list[Any]]:
+    """The header and rows of images.csv. A score that was not computed is None."""
+    names = [member.name for member in run.ensemble.members] if run.ensemble else []
+    table: list[list[Any]] = [[*IMAGE_COLUMNS, *names]]
+    for case, outcome in run.rows:
+        scores = [np.float32(outcome.scores[n]) if n in outcome.scores else None for n in names]
+        facts = case.prediction_id, outcome.status, outcome.reason, outcome.decoder
+        table.append([*case.key, *facts, *scores])
+    return table
+
+
+def summary(run: Run) -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in run.counts.items())
+    lines = [
+        *demo_labels(run),
+        f"{len(run.rows):,} images: {counts}. Results are in {run.settings.output_dir}",
+        f"Start-up took {run.startup_seconds:.1f} s and the images {run.seconds:.1f} s.",
+    ]
+    if hours := run.hours_for_hidden_test:
+        lines.append(
+            f"At {run.images_per_second:,.1f} images/s, {HIDDEN_TEST_IMAGES:,} images would take "
+            f"{hours:.2f} hours."
+        )
+    lines += [f"Note: {note}" for note in run.notes]
+    failed = [(case, outcome) for case, outcome in run.rows if outcome.status == "failed"]
+    lines += _some([f"FAILED {'/'.join(case.key)}: {outcome.reason}" for case, outcome in failed])
+    if noted := sum(row.status == run.success and bool(row.reason) for _, row in run.rows):
+        lines.append(f"Note: {noted:,} image(s) were {run.success} with a remark in images.csv")
+    if run.ensemble and (unscored := unscored_breasts(run.rows)):
+        lines.append(
+            f"WARNING: NO IMAGE WAS SCORED for {len(unscored):,} breast(s), which get 0 in the "
+            f"submission: {', '.join(_some(unscored))}"
+        )
+    return "\n".join(lines)
+
+
+def demo_labels(run: Run) -> list[str]:
+    return [DEMO_DATA] * run.demo_data + [DEMO_MODELS] * bool(run.ensemble and run.ensemble.demo)
+
+
+def _some(entries: Sequence[str]) -> list[str]:
+    rest = len(entries) - _LISTED
+    return [*entries[:_LISTED], *[f"and {rest:,} more in report.json"] * (rest > 0)]
+
+
+def _report(run: Run) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "format": FORMAT,
+        "demo": bool(demo_labels(run)),
+        "error": run.error or None,
+        "images": run.counts,
+        "startup_seconds": run.startup_seconds,
+        "seconds": run.seconds,
+        "stage_seconds": run.stage_seconds,
+        "images_per_second": run.images_per_second,
+        "hours_for_32000_images": run.hours_for_hidden_test,
+        "decoders": Counter(outcome.decoder for _, outcome in run.rows if outcome.decoder),
+        "workers": [
+            asdict(worker) | {"images": images}
+            for worker, images in zip(run.workers, run.images_by_worker, strict=True)
+        ],
+        "settings": asdict(run.settings),
+        "recipe": asdict(run.recipe),
+        "notes": run.notes,
+        "failures": [
+            {"patient_id": case.patient_id, "image_id": case.image_id, "reason": outcome.reason}
+            for case, outcome in run.rows
+            if outcome.status == "failed"
+        ],
+    }
+    if run.ensemble:
+        predictions = breast_predictions(run.rows)
+        report["breasts"] = len(predictions)
+        report["positive_breasts"] = sum(predictions.values())
+        report["unscored_breasts"] = unscored_breasts(run.rows)
+    return report
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from reading text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith((*"=+-@\t\r",)) else cell
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()

@@ -1,0 +1,81 @@
+"""The loader's GPU path, with emulated kernels and a stand-in decoder."""
+
+import io
+from contextlib import closing
+
+import numpy as np
+import pydicom
+import pytest
+
+import kit
+from kit.cases import read_cases
+from kit.decode import gpu
+from kit.devices import Gpu
+from kit.errors import UnavailableError
+from kit.inference import loader
+from kit.inference.messages import Chunk, Plan
+from kit.inference.stages import Clock
+from tests.builders import SMALL, breast, good_rows, write_data
+from tests.decode.test_guards import honest
+
+RECIPE = kit.Recipe(**SMALL)
+
+
+@pytest.fixture
+def batches(emulated_gpu, monkeypatch):
+    """DALI works and records its batch sizes. nvImageCodec is not installed."""
+    sizes = []
+
+    def absent(*_):
+        raise UnavailableError("not installed")
+
+    def backend(streams):
+        sizes.append(len(streams))
+        return [honest(stream) for stream in streams]
+
+    monkeypatch.setattr(gpu, "NvImageCodec", absent)
+    monkeypatch.setattr(gpu, "Dali", lambda *_: backend)
+    return sizes
+
+
+def open_loader(**settings):
+    card, settings = Gpu("0", "emulated"), kit.Settings(**settings)
+    plan = Plan(settings=settings, recipe=RECIPE, ensemble=None, gpu=card, threads=1)
+    return closing(loader.Loader(plan, Clock()))
+
+
+def test_each_file_takes_the_path_that_it_can(tmp_path, batches):
+    rows = good_rows(4)
+    native, file = pydicom.dcmread(io.BytesIO(rows[0][4])), io.BytesIO()
+    native.set_pixel_data(breast(), "MONOCHROME2", 12)
+    native.save_as(file)
+    rows[1:1] = [("p", "native", "CC", "x", file.getvalue()), ("p", "gone", "CC", "x", None)]
+    cases = read_cases(write_data(tmp_path, rows))
+    with open_loader() as opened:
+        chunks = [Chunk(cases[:-1]), Chunk(cases[-1:], retry=True)]
+        results = [pair for batch in opened.load(chunks, RECIPE) for pair in batch]
+        assert opened.notes == ["not using nvimgcodec: not installed"]
+    assert [done.decoder for _, done in results] == [
+        "dali",
+        "pydicom",
+        "",
+        "dali",
+        "dali",
+        "pydicom",
+    ]
+    for case, done in results[:2] + results[3:]:
+        np.testing.assert_array_equal(done.image, kit.prepare_image(case.path, RECIPE))
+
+
+def test_a_large_chunk_is_decoded_in_bounded_batches(tmp_path, batches, monkeypatch):
+    monkeypatch.setattr(loader, "BATCH_PIXELS", 4 * 300 * 240)
+    cases = read_cases(write_data(tmp_path, good_rows(9)))
+    with open_loader() as opened:
+        batches.clear()
+        assert sum(map(len, opened.load([Chunk(cases)], RECIPE))) == 9
+    assert batches == [3, 3, 3]
+
+
+def test_a_named_decoder_that_is_missing_is_an_error(batches):
+    with pytest.raises(kit.KitError, match="decoder nvimgcodec does not work: not installed"):
+        open_loader(decoder="nvimgcodec")

@@ -1,0 +1,88 @@
+import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+
+import kit
+from kit.notebook import read_parameters
+from tests.builders import good_rows, read_csv, write_data
+
+ROOT = Path(__file__).parent.parent
+NOTEBOOKS = {"infer": [kit.Settings], "prepare": [kit.PrepareSettings, kit.Recipe]}
+
+
+def run(notebook, folder, *arguments):
+    """The finished process, and the outputs of the executed notebook."""
+    command = [sys.executable, "-m", "papermill", ROOT / notebook, "out.ipynb", *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    cells = nbformat.read(folder / "out.ipynb", 4).cells
+    return result, [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def pictures(outputs):
+    return sum("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.parametrize(("name", "owners"), NOTEBOOKS.items())
+def test_parameters_are_the_settings_with_their_defaults(name, owners):
+    path = ROOT / "notebooks" / f"{name}.ipynb"
+    found = {key: eval(p["default"]) for key, p in papermill.inspect_notebook(path).items()}
+    assert found == {f.name.upper(): f.default for o in owners for f in dataclasses.fields(o)}
+    notebook = nbformat.read(path, 4)
+    assert notebook.metadata.kernelspec.name == "python3"
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        assert not cell.outputs and not re.search(r"^\s*(def |!|%)|sys\.path", cell.source, re.M)
+
+
+def test_the_main_command_runs_the_demo(tmp_path, demo_folder):
+    result, outputs = run("infer.ipynb", tmp_path, "-p", "CHUNK_SIZE", "64")
+    assert result.returncode == 0, result.stderr
+    assert read_csv(tmp_path / "submission.csv") == read_csv(demo_folder / "truth.csv")
+    assert pictures(outputs) == 2
+    assert all(text in str(outputs) for text in ("DEMO", "Worker 1", "16/16", "32,000", "104_R"))
+
+
+def test_a_strict_run_shows_its_problems_as_text_and_then_fails(tmp_path):
+    write_data(tmp_path / "data", [*good_rows(1), ("$_$<b>", "1", "CC", "<i>x", None)])
+    parameters = ["-p", "DATA_DIR", "data", "-p", "MODEL_DIR", "demo", "-p", "STRICT", "true"]
+    result, outputs = run("infer.ipynb", tmp_path, *parameters)
+    assert result.returncode != 0 and "strict is on" in result.stderr
+    pages = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    assert "missing file" in pages and "&lt;i&gt;x" in pages
+    assert "<b>" not in pages and "<i>" not in pages
+
+
+def test_a_misspelt_parameter_fails(tmp_path):
+    result, _ = run("infer.ipynb", tmp_path, "-p", "CHUNKSIZE", "64")
+    assert result.returncode != 0 and "did you mean 'CHUNK_SIZE'" in result.stderr
+    assert not (tmp_path / "submission.csv").exists()
+
+
+def test_prepare(tmp_path):
+    result, outputs = run("notebooks/prepare.ipynb", tmp_path, "-p", "IMAGE_FORMAT", "png")
+    assert result.returncode == 0, result.stderr
+    assert len(list(tmp_path.glob("prepared/*/*.png"))) == 16 and pictures(outputs) == 2
+
+
+def test_the_word_false_is_false():
+    assert read_parameters({"EARLY_STOP": "false"}, kit.Settings)[0].early_stop is False
+
+
+@pytest.mark.parametrize(
+    ("namespace", "message"),
+    [
+        ({"CHUNK_SIZE": "many"}, "CHUNK_SIZE must be a whole number"),
+        ({"CHUNK_SIZE": True}, "CHUNK_SIZE must be a whole number"),
+        ({"DEVICE": "cuda"}, "DEVICE must be one of auto, cpu, gpu"),
+        ({"DATA_DIR": 7}, "-r DATA_DIR"),
+        ({"In": ["# Parameters\nchunk_size = 3"]}, "did you mean 'CHUNK_SIZE'"),
+    ],
+)
+def test_a_bad_parameter(namespace, message):
+    with pytest.raises(kit.KitError, match=message):
+        read_parameters(namespace, kit.Settings)
