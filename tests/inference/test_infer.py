@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from kit.decode.gpu import GPU_DECODERS
 from kit.inference.report import summary
 from tests.builders import SMALL, bad_files, good_rows, read_csv, write_data, write_mean_models
 
-THRESHOLDS = (0.28, 0.31, 0.34)
+THRESHOLDS = (0.37, 0.388, 0.405)
 
 
 def gpu(**settings):
@@ -59,7 +58,7 @@ def test_settings_and_row_order_never_change_results(tmp_path, settings):
     assert submission(out) == list(expected.items())
     assert set(expected.values()) == {"0", "1"}
     assert len(run.images_by_worker) == settings.get("workers", 1) and all(run.images_by_worker)
-    assert sorted(os.listdir(out)) == ["images.csv", "report.json", "submission.csv"]
+    assert {file.name for file in out.iterdir()} == {"images.csv", "report.json", "submission.csv"}
 
 
 @pytest.mark.parametrize(
