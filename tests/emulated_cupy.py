@@ -23,6 +23,7 @@ using std::abs; using std::max; using std::min;
 #define __global__
 static thread_local struct { int x; } blockIdx, blockDim, threadIdx;
 static void atomicAdd(unsigned* target, unsigned value) { *target += value; }
+static void atomicMax(unsigned* target, unsigned value) { *target = max(*target, value); }
 """
 LAUNCHER = """
 extern "C" void launch_{name}(int blocks, int size, {parameters}) {{

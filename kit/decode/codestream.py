@@ -10,6 +10,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kit.decode.scan import Scan, code_lengths
 from kit.errors import ImageError
 
 CODECS = JPEG_2000, JPEG_LOSSLESS = "JPEG 2000", "JPEG Lossless"
@@ -29,6 +30,8 @@ class Codestream:
     head: bytes
     """The main header, rewritten to say 16 bits."""
     body: memoryview
+    scan: Scan | None = None
+    """Present for plain JPEG Lossless."""
 
     @property
     def offset(self) -> int:
@@ -88,13 +91,19 @@ def _inspect_jpeg(frame: bytes) -> Codestream | None:
     frame_header[4] = 16
     # Old nvJPEG needs the frame header before the Huffman tables.
     tables = [stream[span] for marker, span in found if marker in (_DHT, _DRI)]
+    restart = struct.unpack_from(">H", stream[segments[_DRI]], 4)[0] if _DRI in segments else 0
+    interval, within_row = divmod(restart, max(1, columns))
+    plain = predictor == 1 and point_transform == 0 and 2 <= precision <= 16 and not within_row
+    lengths = code_lengths((stream[span] for kind, span in found if kind == _DHT), scan[-4] >> 4)
+    data = stream[segments[_SOS].stop : -len(END)]
     return Codestream(
         codec=JPEG_LOSSLESS,
         shape=(rows, columns),
         precision=precision,
-        plain=predictor == 1 and point_transform == 0 and 2 <= precision <= 16,
+        plain=plain,
         head=b"".join((stream[:2], frame_header, *tables)),
         body=stream[segments[_SOS].start :],
+        scan=Scan.of(lengths, interval or rows, precision, data) if plain else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from kit.decode.codestream import END, JPEG_LOSSLESS
 from kit.decode.dicom import Dicom, read_dicom
 from kit.errors import ImageError, describe, require
 
-CPU_DECODERS = ("pydicom", "dicomsdl")
+CPU_DECODERS: Final = ("pydicom", "dicomsdl")
 
 
 def read_pixels(path: str | os.PathLike[str]) -> NDArray[Any]:
@@ -67,14 +67,13 @@ def _pydicom_decoder(syntax: UID) -> Decoder:
 def _ends_early(dicom: Dicom, pixels: NDArray[Any]) -> bool:
     """Whether a JPEG Lossless scan was cut short and then given an end marker.
 
-    Both libraries fill the missing rows with mid-grey and report success. A real image may end
-    in such a row too, so the stream is tried again with more data behind it: only a decoder
-    that ran out will read that data.
+    Where counting bits does not clear the stream, it is tried again with more data behind it:
+    only a decoder that ran out will read that data.
     """
     stream = dicom.stream
     if stream is None or stream.codec != JPEG_LOSSLESS:
         return False
-    if not (np.abs(pixels[-1].astype(np.int64)) == 2 ** (stream.precision - 1)).all():
+    if stream.scan and stream.scan.adds_up(stream.scan.row_bits(pixels)):
         return False
     jpeg_decode, data = require("imagecodecs").jpeg8_decode, stream.widened()
     filler = np.random.default_rng(0).integers(0, 255, 8 * pixels.shape[1], np.uint8).tobytes()

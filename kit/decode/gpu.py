@@ -18,6 +18,8 @@ from kit.decode.dali import Dali
 from kit.decode.dicom import Dicom
 from kit.decode.header import Header
 from kit.decode.nvimgcodec import NvImageCodec
+from kit.decode.scan import Scan
+from kit.decode.survey import Surveyor
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
 
 GPU_DECODERS = ("nvimgcodec", "dali")
@@ -36,6 +38,7 @@ class Encoded:
     data: bytes
     precision: int
     offset: int
+    scan: Scan | None
 
     @classmethod
     def of(cls, dicom: Dicom) -> "Encoded":
@@ -48,6 +51,7 @@ class Encoded:
             data=stream.widened(),
             precision=stream.precision,
             offset=stream.offset,
+            scan=stream.scan,
         )
 
 
@@ -71,8 +75,9 @@ class GpuDecoder:
         self._cupy = require("cupy", GPU_REMEDY)
         try:
             self._stream = self._cupy.cuda.Stream(non_blocking=True)
+            self._surveyor = Surveyor(self._cupy)
             self._backend: Backend = (
-                Dali(threads) if name == "dali" else NvImageCodec(threads, self._stream.ptr)
+                Dali(threads) if name == "dali" else NvImageCodec(threads, self._stream)
             )
             if not any(self.reproduces(codec, 12) for codec in codestream.CODECS):
                 raise UnavailableError(f"it cannot decode a test image; {GPU_REMEDY}")
@@ -97,19 +102,10 @@ class GpuDecoder:
         tried = [index for index, file in enumerate(files) if self._trusted.get(file.kind, True)]
         with self._stream:
             images = self._attempt([files[index].data for index in tried])
-            decoded = []
-            for index, image in zip(tried, images, strict=True):
-                header = files[index].header
-                shape = header.rows, header.columns
-                decoded.append(self._stored_values(image, shape, files[index].offset))
-            extremes = iter(self._extremes([values for values in decoded if values is not None]))
-            for index, values in zip(tried, decoded, strict=True):
-                file, pixels = files[index], None
-                if values is not None:
-                    low, high = next(extremes)
-                    # Constant is what a silent failure looks like; too high is a stretch.
-                    if low < high < 2**file.precision:
-                        pixels = DevicePixels(file.header, values, low, high)
+            queued = [self._queue(files[i], image) for i, image in zip(tried, images, strict=True)]
+            for index, survey in zip(tried, queued, strict=True):
+                file = files[index]
+                pixels = self._plausible(file, *survey) if survey else None
                 if file.kind not in self._trusted:
                     self._vet(file, pixels)
                 results[index] = pixels if self._trusted.get(file.kind) else None
@@ -142,12 +138,16 @@ class GpuDecoder:
             values -= np.uint16(offset)
         return values
 
-    def _extremes(self, images: list[Any]) -> list[list[int]]:
-        found = self._cupy.empty((len(images), 2), np.uint16)
-        for index, values in enumerate(images):
-            values.min(out=found[index, 0, ...])
-            values.max(out=found[index, 1, ...])
-        return self._cupy.asnumpy(found).tolist()
+    def _queue(self, file: Encoded, image: Any) -> tuple[Any, Any] | None:
+        values = self._stored_values(image, (file.header.rows, file.header.columns), file.offset)
+        return None if values is None else (values, self._surveyor.queue(values, file.scan))
+
+    def _plausible(self, file: Encoded, values: Any, found: Any) -> DevicePixels | None:
+        low, high, whole = self._surveyor.collect(found, file.scan)
+        # Constant is what a silent failure looks like; too high is a stretch.
+        if whole and low < high < 2**file.precision:
+            return DevicePixels(file.header, values, low, high)
+        return None
 
     def _vet(self, file: Encoded, pixels: DevicePixels | None) -> None:
         """Compare the first file of a kind with the CPU's result, which goes up to the GPU."""

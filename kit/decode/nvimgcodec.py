@@ -1,5 +1,6 @@
 """Decoding on the GPU with nvImageCodec."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from kit.errors import GPU_REMEDY, require
 
 
 class NvImageCodec:
-    def __init__(self, threads: int, cuda_stream: int) -> None:
+    def __init__(self, threads: int, stream: Any) -> None:
         self._library = library = require("nvidia.nvimgcodec", GPU_REMEDY)
         # Its own CPU codecs are left out: what the GPU cannot take goes to ours, in a child.
         kinds = (library.BackendKind.GPU_ONLY, library.BackendKind.HYBRID_CPU_GPU)
@@ -21,7 +22,10 @@ class NvImageCodec:
             color_spec=library.ColorSpec.UNCHANGED,
             apply_exif_orientation=False,
         )
-        self._cuda_stream = cuda_stream
+        # An image frees its memory on this stream, and crashes the process if the stream has
+        # gone first. Python promises no order, so the stream is never released.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+        self._cuda_stream = stream.ptr
 
     def __call__(self, streams: Sequence[bytes]) -> list[Any]:
         """A device image for each stream, or None where it cannot be decoded."""

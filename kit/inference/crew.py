@@ -4,13 +4,14 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import wait
 from typing import Any, Self
 
 import loky
 
 from kit.cases import Case
+from kit.decode.cpu import CPU_DECODERS
 from kit.decode.gpu import GPU_DECODERS
 from kit.devices import visible_gpus
 from kit.errors import InputError, KitError, RunError, UnavailableError
@@ -23,6 +24,7 @@ from kit.preprocess.recipe import Recipe
 from kit.settings import LoadSettings
 
 MAX_RESTARTS = 5
+GPU_DECODING_RESTARTS = 2  # After that, a replacement with the decoder auto decodes on the CPU.
 _MAX_DEFAULT_THREADS = 32
 
 
@@ -71,6 +73,14 @@ class _Seat:
     def start(self) -> None:
         visible = self.plan.gpu.selector if self.plan.gpu else ""
         self.child = Child(worker.serve, self.plan, env={"CUDA_VISIBLE_DEVICES": visible})
+
+    def give_up_gpu_decoding(self) -> list[str]:
+        """From the next start on, unless the user named the decoder. Returns the note, if any."""
+        if not self.plan.gpu or self.plan.settings.decoder != "auto":
+            return []
+        settings = replace(self.plan.settings, decoder=CPU_DECODERS[0], device="auto")
+        self.plan = replace(self.plan, settings=settings)
+        return ["workers kept dying, so the CPU decodes from here on"]
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # If it has died, `receive` says so next.
@@ -157,6 +167,8 @@ class Crew:
                         result.error = f"workers died {restarts + 1} times ({message.reason})"
                     case Crashed():
                         restarts += 1
+                        if restarts > GPU_DECODING_RESTARTS:
+                            result.notes += seat.give_up_gpu_decoding()
                         queue.extendleft(self._replace(seat, message, retried, result))
         reason = f"not reached: {result.error}"
         for case in cases:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from kit.decode.gpu import DevicePixels
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
+from kit.kernels import Kernels
 from kit.preprocess.geometry import Placement, Side, Sums, find_side, place
 from kit.preprocess.intensity import grey_table
-from kit.preprocess.kernels import Kernels
 from kit.preprocess.recipe import CLAHE_CLIP, CLAHE_TILES, JPEG_QUALITY, Recipe
 
 _STRIP, _LANES = 64, 32  # rows for one thread of column_sums; threads for one row of row_sums
@@ -59,7 +59,7 @@ class GpuPreprocessor:
         self._cupy = cupy = require("cupy", GPU_REMEDY)
         quanta = ((np.array(_LUMINANCE) * (200 - 2 * JPEG_QUALITY) + 50) // 100).clip(1, 255)
         try:
-            self._launch = Kernels(cupy).launch
+            self._launch = Kernels(cupy, "kit.preprocess").launch
             # High priority: these kernels are short, and the host waits for them.
             self._stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
             with self._stream:

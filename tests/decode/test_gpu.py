@@ -50,6 +50,16 @@ def test_a_bad_file_is_handed_back_and_its_neighbours_are_right(decoder, tmp_pat
     np.testing.assert_array_equal(after.values.get(), breast(3))
 
 
+@pytest.mark.parametrize("kept", [0.3, 0.5, 0.9, 0.9999])
+def test_a_real_scan_that_was_cut_and_closed_is_handed_back(decoder, mammograms, tmp_path, kept):
+    """nvJPEG reports success, and at 0.3 its pixels even stay within twelve bits."""
+    whole, cut = next(p for p in mammograms if p.parent.name == "900001"), tmp_path / "cut.dcm"
+    cut.write_bytes(
+        with_frame(whole.read_bytes(), lambda f: f[: int(len(f) * kept) // 2 * 2] + b"\xff\xd9")
+    )
+    assert [result is not None for result in decode(decoder, [whole, cut])] == [True, False]
+
+
 def test_the_decoder_survives_a_stream_that_it_rejects(decoder, tmp_path):
     good = write_dicom(tmp_path / "good.dcm", breast(3), "JPEG 2000")
     bad = tmp_path / "bad.dcm"

@@ -67,21 +67,27 @@ def test_implausible_pixels_go_to_the_cpu_even_for_a_trusted_kind(decoder_with, 
     assert [result is not None for result in results] == [True, False, True]
 
 
+def test_made_up_rows_go_to_the_cpu_even_for_a_trusted_kind(decoder_with, encoded):
+    faults = iter([np.copy, lambda image: np.vstack([image[:30], image[[30] * 10] // 64 * 64])])
+    results = decoder_with(lambda image: next(faults)(image)).decode([encoded(0), encoded(1)])
+    assert [result is not None for result in results] == [True, False]
+
+
 def test_plausible_wrong_pixels_condemn_their_kind_alone(decoder_with, encoded):
     decoder = decoder_with(lambda image: image[::-1] if image.max() < 2**15 + 512 else image)
-    results = decoder.decode([encoded(0, bits=10), encoded(1, bits=10), encoded(0, JPEG_2000)])
+    results = decoder.decode([encoded(0, JPEG_2000, 10), encoded(1, JPEG_2000, 10), encoded(0)])
     assert [result is not None for result in results] == [False, False, True]
-    assert "wrong pixels for 10-bit JPEG Lossless" in decoder.notes[0]
-    assert decoder.decode([encoded(2, bits=10)]) == [None]
+    assert "wrong pixels for 10-bit JPEG 2000" in decoder.notes[0]
+    assert decoder.decode([encoded(2, JPEG_2000, 10)]) == [None]
 
 
 def test_wrong_pixels_from_a_named_decoder_are_an_error(decoder_with, encoded):
     with pytest.raises(kit.KitError, match="wrong pixels"):
-        decoder_with(np.flipud, named=True).decode([encoded()])
+        decoder_with(np.flipud, named=True).decode([encoded(0, JPEG_2000)])
 
 
 def test_a_blank_first_file_does_not_vouch_for_its_kind(decoder_with, encoded):
-    files = [encoded(0, pixels=np.zeros(SHAPE)), encoded(1)]
+    files = [encoded(0, JPEG_2000, pixels=np.zeros(SHAPE)), encoded(1, JPEG_2000)]
     assert decoder_with(np.flipud).decode(files) == [None, None]
 
 

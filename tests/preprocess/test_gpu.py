@@ -1,8 +1,5 @@
 """The kernels against the CPU: on a GPU where there is one, and always as plain C++."""
 
-import shutil
-import subprocess
-
 import numpy as np
 import pytest
 
@@ -10,7 +7,7 @@ import kit
 from kit.decode.dicom import read_dicom
 from kit.decode.gpu import DevicePixels
 from kit.decode.header import Header, Window
-from kit.preprocess import cpu, kernels
+from kit.preprocess import cpu
 from kit.preprocess.gpu import GpuPreprocessor
 from tests.builders import breast
 
@@ -88,11 +85,3 @@ def test_a_failure_costs_only_its_own_image(cupy):
     assert "blank" in str(failure)
     expected, _ = cpu.preprocess(breast(2), good, kit.Recipe(96, 64))
     np.testing.assert_array_equal(cupy.asnumpy(last.image), expected)
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-def test_the_kernels_compile_for_a_t4(tmp_path):
-    (tmp_path / "all.cu").write_text(kernels.source())
-    command = ["nvcc", "-cubin", "-arch=sm_75", "-Werror=all-warnings", *kernels.OPTIONS, "all.cu"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    assert b"jpeg_round_trip" in (tmp_path / "all.cubin").read_bytes()

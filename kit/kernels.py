@@ -1,4 +1,4 @@
-"""Compiling and launching the CUDA kernels in `cuda/`.
+"""Compiling and launching the CUDA kernels in a package's `cuda` folder.
 
 Every kernel takes its thread count first, and all its scalars are `int`. None uses shared
 memory or a barrier, so the tests can also run them as plain C++ where there is no GPU.
@@ -13,14 +13,14 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 _BLOCK = 128
 
 
-def source() -> str:
-    files = sorted((resources.files(__package__) / "cuda").iterdir(), key=lambda file: file.name)
+def source(package: str) -> str:
+    files = sorted((resources.files(package) / "cuda").iterdir(), key=lambda file: file.name)
     return "\n".join(file.read_text("utf-8") for file in files if file.name.endswith(".cu"))
 
 
 class Kernels:
-    def __init__(self, cupy: Any) -> None:
-        self._module = cupy.RawModule(code=source(), options=OPTIONS)
+    def __init__(self, cupy: Any, package: str) -> None:
+        self._module = cupy.RawModule(code=source(package), options=OPTIONS)
         self._module.compile()
         self._functions: dict[str, Any] = {}
 
