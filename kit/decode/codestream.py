@@ -10,10 +10,14 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kit.decode.scan import Scan, code_lengths
 from kit.errors import ImageError
 
 CODECS = JPEG_2000, JPEG_LOSSLESS = "JPEG 2000", "JPEG Lossless"
+Bytes = NDArray[np.uint8]
 END = b"\xff\xd9"
 _SOC_SIZ = b"\xff\x4f\xff\x51"
 _COD, _COC, _SOT = 0x52, 0x53, 0x90
@@ -38,19 +42,20 @@ class Codestream:
         """What the widened stream adds to every stored value."""
         return 2**15 - 2 ** (self.precision - 1)
 
-    def widened(self) -> bytes:
-        return b"".join((self.head, self.body))
+    def widened(self) -> Bytes:
+        """An array, because NumPy copies without holding the GIL."""
+        return np.concatenate([np.frombuffer(part, np.uint8) for part in (self.head, self.body)])
 
 
-def inspect(codec: str, frame: bytes) -> Codestream | None:
+def inspect(codec: str, frame: bytes | memoryview) -> Codestream | None:
     """Check a frame's structure. None if it is a whole JPEG, but not a lossless one."""
     try:
-        return _inspect_jpeg_2000(frame) if codec == JPEG_2000 else _inspect_jpeg(frame)
+        return (_inspect_jpeg_2000 if codec == JPEG_2000 else _inspect_jpeg)(memoryview(frame))
     except (struct.error, IndexError) as error:
         raise ImageError("truncated or damaged stream: a marker segment is incomplete") from error
 
 
-def _inspect_jpeg_2000(frame: bytes) -> Codestream:
+def _inspect_jpeg_2000(frame: memoryview) -> Codestream:
     stream, has_palette = _unbox(frame)
     stream = _up_to_end_marker(stream, JPEG_2000)
     segments = dict(_segments(stream, _SOT))
@@ -76,8 +81,8 @@ def _inspect_jpeg_2000(frame: bytes) -> Codestream:
     )
 
 
-def _inspect_jpeg(frame: bytes) -> Codestream | None:
-    stream = _up_to_end_marker(memoryview(frame), "JPEG")
+def _inspect_jpeg(frame: memoryview) -> Codestream | None:
+    stream = _up_to_end_marker(frame, "JPEG")
     found = list(_segments(stream, _SOS))
     segments = dict(found)
     if stream[:2] != b"\xff\xd8" or _SOS not in segments:
@@ -134,16 +139,17 @@ def _segments(stream: memoryview, last: int) -> Iterator[tuple[int, slice]]:
         position += 2 + length
 
 
-def _unbox(frame: bytes) -> tuple[memoryview, bool]:
+def _unbox(frame: memoryview) -> tuple[memoryview, bool]:
     """The codestream, out of its JP2 box if it has one, and whether the box adds a palette."""
-    view, position = memoryview(frame), 0
-    if frame.startswith(_SOC_SIZ):
-        return view, False
+    if frame[:4] == _SOC_SIZ:
+        return frame, False
+    position = 0
     while position + 16 <= len(frame):
         length, kind, long_length = struct.unpack_from(">I4sQ", frame, position)
         start, length = (position + 16, long_length) if length == 1 else (position + 8, length)
         if kind == b"jp2c":
-            return view[start : position + length if length else None], b"pclr" in frame[:start]
+            stream = frame[start : position + length if length else None]
+            return stream, b"pclr" in bytes(frame[:start])
         if length < 8:
             break
         position += length

@@ -40,7 +40,7 @@ def decode(dicom: Dicom, decoder: str = "pydicom") -> tuple[NDArray[Any], str]:
 
 
 def _dicomsdl(dicom: Dicom) -> NDArray[Any]:
-    return require("dicomsdl").open_memory(dicom.path.read_bytes()).pixelData(storedvalue=True)
+    return require("dicomsdl").open_memory(dicom.content).pixelData(storedvalue=True)
 
 
 def _pydicom(dicom: Dicom) -> NDArray[Any]:
@@ -75,7 +75,7 @@ def _ends_early(dicom: Dicom, pixels: NDArray[Any]) -> bool:
         return False
     if stream.scan and stream.scan.adds_up(stream.scan.row_bits(pixels)):
         return False
-    jpeg_decode, data = require("imagecodecs").jpeg8_decode, stream.widened()
+    jpeg_decode, data = require("imagecodecs").jpeg8_decode, stream.widened().tobytes()
     filler = np.random.default_rng(0).integers(0, 255, 8 * pixels.shape[1], np.uint8).tobytes()
     try:
         return not np.array_equal(jpeg_decode(data), jpeg_decode(data[:-2] + filler + END))

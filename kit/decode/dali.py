@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from kit.decode.codestream import Bytes
 from kit.errors import GPU_REMEDY, require
 
 MAX_BATCH = 256
@@ -38,10 +37,10 @@ class Dali:
         pipeline.build()
         return pipeline
 
-    def __call__(self, streams: Sequence[bytes]) -> list[Any]:
+    def __call__(self, streams: Sequence[Bytes]) -> list[Any]:
         """A device image for each 16-bit stream. One that is damaged fails the whole call."""
         # A pipeline that has failed once is spent, so it is put back only after success.
         pipeline, self._pipeline = self._pipeline or self._build(), None
-        (images,) = pipeline.run(streams=[np.frombuffer(stream, np.uint8) for stream in streams])
+        (images,) = pipeline.run(streams=list(streams))
         self._pipeline = pipeline
         return [images[index] for index in range(len(streams))]

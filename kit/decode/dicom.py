@@ -2,12 +2,14 @@
 
 import io
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 import pydicom
 from pydicom import uid
-from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.dataelem import RawDataElement
+from pydicom.encaps import parse_basic_offsets, parse_fragments
 from pydicom.errors import InvalidDicomError
 
 from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS, Codestream, inspect
@@ -15,11 +17,13 @@ from kit.decode.header import Header, read_header, tag_name
 from kit.errors import ImageError, describe
 
 MAX_FILE_BYTES = 2**30
+_PARSED_LATER = 4096  # bytes; a longer value is not copied out of the file until it is used
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dicom:
     path: Path
+    content: bytes
     dataset: pydicom.Dataset
     header: Header
     stream: Codestream | None
@@ -41,11 +45,13 @@ def read_dicom(path: str | os.PathLike[str]) -> Dicom:
             raise ImageError(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
         if size == 0:
             raise ImageError("the file is empty")
-        dataset = pydicom.dcmread(path)
+        content = path.read_bytes()
+        dataset = pydicom.dcmread(io.BytesIO(content), defer_size=_PARSED_LATER)
         if not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
             raise ImageError(f"truncated, or not an image: no complete {tag_name('PixelData')}")
         header = read_header(dataset)
-        return Dicom(path=path, dataset=dataset, header=header, stream=_stream(dataset, header))
+        stream = _stream(content, dataset, header)
+        return Dicom(path=path, content=content, dataset=dataset, header=header, stream=stream)
     except ImageError:
         raise
     except FileNotFoundError as error:
@@ -58,7 +64,7 @@ def read_dicom(path: str | os.PathLike[str]) -> Dicom:
         raise ImageError(f"truncated or damaged DICOM file ({describe(error)})") from error
 
 
-def _stream(dataset: pydicom.Dataset, header: Header) -> Codestream | None:
+def _stream(content: bytes, dataset: pydicom.Dataset, header: Header) -> Codestream | None:
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax in (uid.JPEG2000Lossless, uid.JPEG2000):
         codec = JPEG_2000
@@ -66,7 +72,7 @@ def _stream(dataset: pydicom.Dataset, header: Header) -> Codestream | None:
         codec = JPEG_LOSSLESS
     else:
         return None
-    stream = inspect(codec, _only_frame(dataset.PixelData))
+    stream = inspect(codec, _only_frame(content, dataset))
     if stream and stream.shape != (header.rows, header.columns):
         raise ImageError(
             f"the {stream.codec} stream is {stream.shape[0]}x{stream.shape[1]}, "
@@ -75,7 +81,16 @@ def _stream(dataset: pydicom.Dataset, header: Header) -> Codestream | None:
     return stream
 
 
-def _only_frame(pixel_data: bytes) -> bytes:
-    buffer = io.BytesIO(pixel_data)
+def _only_frame(content: bytes, dataset: pydicom.Dataset) -> memoryview:
+    """A view of the file where it can be: a copy holds the GIL, and so stalls the GPU's threads."""
+    element = dataset.get_item("PixelData", keep_deferred=True)
+    if not isinstance(element, RawDataElement):
+        raise ImageError(f"a compressed file must have its stream in {tag_name('PixelData')}")
+    buffer = io.BytesIO(content[: element.value_tell + element.length])
+    buffer.seek(element.value_tell)
     parse_basic_offsets(buffer)
-    return b"".join(generate_fragments(buffer))
+    fragments = []
+    for item in parse_fragments(buffer)[1]:
+        (length,) = struct.unpack_from("<I", content, item + 4)
+        fragments.append(memoryview(content)[item + 8 : item + 8 + length])
+    return fragments[0] if len(fragments) == 1 else memoryview(b"".join(fragments))

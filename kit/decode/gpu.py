@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kit.decode import codestream, synthetic
+from kit.decode.codestream import Bytes
 from kit.decode.cpu import read_pixels
 from kit.decode.dali import Dali
 from kit.decode.dicom import Dicom
@@ -23,9 +24,10 @@ from kit.decode.survey import Surveyor
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
 
 GPU_DECODERS = ("nvimgcodec", "dali")
+_MAX_THREADS = 8  # Each holds about 0.3 GB of the GPU, and more of them are no faster.
 _REFUSALS_ALLOWED = 3  # files of a kind that has never worked, before it stays on the CPU
 
-Backend = Callable[[Sequence[bytes]], list[Any]]
+Backend = Callable[[Sequence[Bytes]], list[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class Encoded:
     path: Path
     header: Header
     kind: str
-    data: bytes
+    data: Bytes
     precision: int
     offset: int
     scan: Scan | None
@@ -73,6 +75,7 @@ class GpuDecoder:
         self._trusted: dict[str, bool] = {}
         self._refusals: Counter[str] = Counter()
         self._cupy = require("cupy", GPU_REMEDY)
+        threads = min(threads, _MAX_THREADS)
         try:
             self._stream = self._cupy.cuda.Stream(non_blocking=True)
             self._surveyor = Surveyor(self._cupy)
@@ -98,25 +101,36 @@ class GpuDecoder:
 
     def decode(self, files: Sequence[Encoded]) -> list[DevicePixels | None]:
         """Pixels for each file, or None where the CPU has to do it."""
-        results: list[DevicePixels | None] = [None] * len(files)
-        tried = [index for index, file in enumerate(files) if self._trusted.get(file.kind, True)]
+        tried = {i: file for i, file in enumerate(files) if self._trusted.get(file.kind, True)}
         with self._stream:
-            images = self._attempt([files[index].data for index in tried])
-            queued = [self._queue(files[i], image) for i, image in zip(tried, images, strict=True)]
-            for index, survey in zip(tried, queued, strict=True):
-                file = files[index]
-                pixels = self._plausible(file, *survey) if survey else None
+            decoded = self._clean_batch(tried)
+            for index, file in tried.items():
                 if file.kind not in self._trusted:
-                    self._vet(file, pixels)
-                results[index] = pixels if self._trusted.get(file.kind) else None
-        return results
+                    self._vet(file, decoded.get(index))
+        return [decoded.get(i) if self._trusted.get(f.kind) else None for i, f in enumerate(files)]
 
     def decode_and_discard(self, files: Sequence[Encoded]) -> None:
         """The library's share of `decode`, for timing."""
         self._attempt([file.data for file in files])
         self._cupy.cuda.Device().synchronize()
 
-    def _attempt(self, streams: Sequence[bytes]) -> list[Any]:
+    def _clean_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
+        """Pixels from a batch in which every file was plausible. The others are left out.
+
+        One file can harm another: in nvJPEG, a blank JPEG Lossless image spoils the next one.
+        """
+        while len(decoded := self._plausible_batch(files)) < len(files):
+            files = {index: files[index] for index in decoded}
+            del decoded  # Its memory serves the next try.
+        return decoded
+
+    def _plausible_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
+        images = self._attempt([file.data for file in files.values()])
+        queued = {i: self._queue(files[i], image) for i, image in zip(files, images, strict=True)}
+        found = {i: self._plausible(files[i], *survey) for i, survey in queued.items() if survey}
+        return {index: pixels for index, pixels in found.items() if pixels}
+
+    def _attempt(self, streams: Sequence[Bytes]) -> list[Any]:
         """Decode, halving a batch that fails as a whole until the culprits stand alone."""
         try:
             return self._backend(streams) if streams else []

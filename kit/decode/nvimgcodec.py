@@ -4,7 +4,10 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+from kit.decode.codestream import Bytes
 from kit.errors import GPU_REMEDY, require
+
+KEPT_BYTES = 2**32
 
 
 class NvImageCodec:
@@ -22,12 +25,16 @@ class NvImageCodec:
             color_spec=library.ColorSpec.UNCHANGED,
             apply_exif_orientation=False,
         )
+        # Images come from CUDA's pool, which would otherwise be unmapped after every batch.
+        runtime = require("cupy").cuda.runtime
+        pool = runtime.deviceGetMemPool(0)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, KEPT_BYTES)
         # An image frees its memory on this stream, and crashes the process if the stream has
         # gone first. Python promises no order, so the stream is never released.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
         self._cuda_stream = stream.ptr
 
-    def __call__(self, streams: Sequence[bytes]) -> list[Any]:
+    def __call__(self, streams: Sequence[Bytes]) -> list[Any]:
         """A device image for each stream, or None where it cannot be decoded."""
         sources = [self._library.CodeStream(stream) for stream in streams]
         return self._decoder.decode(sources, params=self._params, cuda_stream=self._cuda_stream)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _SPARE_BYTES = 8  # Some encoders flush a whole word.
-_CATEGORY = np.frexp(np.abs(np.arange(2**16).astype(np.int16).astype(np.int32)))[1]
+_CATEGORY = np.frexp(np.abs(np.arange(2**16).astype(np.int16).astype(np.int32)))[1].astype(int)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Scan:
     ) -> "Scan":
         extra_bits = np.arange(17) % 16  # Category 16 has a single value.
         return cls(
-            costs=(code_lengths + extra_bits).astype(np.uint8)[_CATEGORY],
+            costs=(code_lengths + extra_bits).astype(np.uint8).take(_CATEGORY),
             interval=interval,
             start=2 ** (precision - 1),
             size=len(data) - int(np.count_nonzero(np.frombuffer(data, np.uint8) == 0xFF)),

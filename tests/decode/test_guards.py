@@ -18,6 +18,11 @@ def honest(stream):
     return (imagecodecs.jpeg2k_decode if stream[1] == 0x4F else imagecodecs.jpeg8_decode)(stream)
 
 
+def only_on(seed, fault):
+    widened = noise_pattern(12, SHAPE, seed) + 2**15 - 2**11
+    return lambda image: fault(image) if np.array_equal(image, widened) else image
+
+
 @pytest.fixture
 def decoder_with(emulated_gpu, monkeypatch):
     """A decoder that passes its start-up trial, and then applies `fault` to every image."""
@@ -62,15 +67,28 @@ def test_the_offset_is_removed(decoder_with, encoded):
     ids=["zeros", "stretched", "8-bit", "shape", "refused"],
 )
 def test_implausible_pixels_go_to_the_cpu_even_for_a_trusted_kind(decoder_with, encoded, fault):
-    faults = iter([np.copy, fault, np.copy])
-    results = decoder_with(lambda image: next(faults)(image)).decode([*map(encoded, range(3))])
+    results = decoder_with(only_on(1, fault)).decode([*map(encoded, range(3))])
     assert [result is not None for result in results] == [True, False, True]
 
 
 def test_made_up_rows_go_to_the_cpu_even_for_a_trusted_kind(decoder_with, encoded):
-    faults = iter([np.copy, lambda image: np.vstack([image[:30], image[[30] * 10] // 64 * 64])])
-    results = decoder_with(lambda image: next(faults)(image)).decode([encoded(0), encoded(1)])
+    fault = only_on(1, lambda image: np.vstack([image[:30], image[[30] * 10] // 64 * 64]))
+    results = decoder_with(fault).decode([encoded(0), encoded(1)])
     assert [result is not None for result in results] == [True, False]
+
+
+def test_pixels_from_a_batch_with_a_failure_are_not_used(decoder_with, encoded):
+    spoiling = []
+
+    def blank_spoils_the_next(image):
+        spoilt = image[::-1] if spoiling and spoiling.pop() else image
+        spoiling.append(image.min() == image.max())
+        return spoilt
+
+    first, blank = encoded(0, JPEG_2000), encoded(1, JPEG_2000, pixels=np.zeros(SHAPE))
+    results = decoder_with(blank_spoils_the_next).decode([first, blank, encoded(2, JPEG_2000)])
+    assert results[1] is None
+    np.testing.assert_array_equal(results[2].values, noise_pattern(12, SHAPE, 2))
 
 
 def test_plausible_wrong_pixels_condemn_their_kind_alone(decoder_with, encoded):

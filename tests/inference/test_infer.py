@@ -70,13 +70,20 @@ def test_a_bad_file_costs_only_itself(tmp_path, settings):
     for index, (name, (content, _)) in enumerate(bad.items()):
         rows.insert(2 * index, ("bad", name, "CC", f"bad_{index % 2}", content))
     rows.append(("p0", "spot", "XCCL", "only_other_views", None))
-    run = infer(write_data(tmp_path / "data", rows), out := tmp_path / "out", **settings)
+    data, out = write_data(tmp_path / "data", rows), tmp_path / "out"
+    run = infer(data, out, **settings)
 
-    for row in read_csv(out / "images.csv")[:-1]:
+    table = read_csv(out / "images.csv")[:-1]
+    for row in table:
         if row["patient_id"] == "bad":
             assert row["status"] == "failed" and bad[row["image_id"]][1] in row["reason"], row
         else:
-            assert (row["status"], row["decoder"]) == ("scored", run.workers[0].decoder)
+            path = data / "test_images" / row["patient_id"] / f"{row['image_id']}.dcm"
+            score = kit.prepare_image(path, kit.Recipe(**SMALL)).mean() / 255
+            assert row["status"] == "scored" and float(row["m0"]) == pytest.approx(score, abs=1e-6)
+    # nvJPEG spoils the image after a blank one, which then goes to the CPU.
+    used = [row["decoder"] for row in table if row["status"] == "scored"]
+    assert used.count(run.workers[0].decoder) >= len(used) - ("device" in settings)
     assert run.counts == {"scored": len(bad), "skipped": 1, "failed": len(bad)}
     unscored = ["bad_0", "bad_1", "only_other_views"]
     assert json.loads((out / "report.json").read_text())["unscored_breasts"] == unscored
