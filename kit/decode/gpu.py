@@ -117,7 +117,7 @@ class GpuDecoder:
     def _clean_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
         """Pixels from a batch in which every file was plausible. The others are left out.
 
-        One file can harm another: in nvJPEG, a blank JPEG Lossless image spoils the next one.
+        One file can harm another: in nvJPEG, a blank JPEG Lossless image spoils later ones.
         """
         while len(decoded := self._plausible_batch(files)) < len(files):
             files = {index: files[index] for index in decoded}
