@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ IMAGE_COLUMNS = ("patient_id", "image_id")
 SCORING_COLUMNS = (*IMAGE_COLUMNS, "view", "prediction_id")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
+_FLOAT = re.compile(r"(?P<whole>\d{1,15})[.,]0+|\d[.,]\d+[eE]\+\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +56,9 @@ def read_cases(
                 raise InputError(f"{table}, line {line}: {column} is empty")
             if column in IMAGE_COLUMNS and re.search(r"^\.\.?$|[/\\:\x00-\x1f]", value):
                 raise InputError(f"{table}, line {line}: {column} {value!r} is not a file name")
-        cells["view"] = cells.get("view", "").upper()
-        case = Case(path=f"{images}/{cells['patient_id']}/{cells['image_id']}.dcm", **cells)
+        cells["view"] = unicodedata.normalize("NFKC", cells.get("view", "")).upper().rstrip(".")
+        cells |= _undo_number_formats(images, cells, f"{table}, line {line}")
+        case = Case(path=_path(images, cells), **cells)
         if seen.setdefault(case.key, line) != line:
             raise InputError(
                 f"{table}, line {line}: image_id {case.image_id} of patient_id "
@@ -65,6 +68,24 @@ def read_cases(
     if not cases:
         raise InputError(f"{table} has a header but no rows")
     return cases
+
+
+def _path(images: Path, cells: dict[str, str]) -> str:
+    return f"{images}/{cells['patient_id']}/{cells['image_id']}.dcm"
+
+
+def _undo_number_formats(images: Path, cells: dict[str, str], where: str) -> dict[str, str]:
+    """The ids that were saved as floats, such as 12.0, unless a file really has that name."""
+    floats = {key: found for key in IMAGE_COLUMNS if (found := _FLOAT.fullmatch(cells[key]))}
+    if not floats or Path(_path(images, cells)).exists():
+        return {}
+    for column, found in floats.items():
+        if not found["whole"]:
+            raise InputError(
+                f"{where}: {column} {cells[column]} looks rounded by a spreadsheet; "
+                "save the column as text"
+            )
+    return {column: found["whole"] for column, found in floats.items()}
 
 
 def _read_rows(table: Path, columns: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import shlex
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0, with 2 for bad input, and with 1 for any other failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Ids may not fit the console's encoding.
     try:
         return _run(*_parse(arguments))
     except KitError as error:

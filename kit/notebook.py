@@ -97,7 +97,7 @@ def contact_sheet(run: Run) -> Image | HTML:
         return HTML("None of the first images could be read.")
     columns = min(_SHEET_COLUMNS, len(shown))
     rows = math.ceil(len(shown) / columns)
-    tile_height = 1.5 * min(3, run.recipe.height / run.recipe.width) + 0.4
+    tile_height = 1.5 * min(3, run.recipe.height / run.recipe.width) + 0.6
     figure = Figure((1.55 * columns, tile_height * rows), layout="constrained")
     for number, (case, outcome) in enumerate(shown, 1):
         axes = figure.add_subplot(rows, columns, number)

@@ -69,3 +69,18 @@ def test_train_is_chosen_only_with_its_images(tmp_path):
 
 def test_the_real_training_table(real_data):
     assert len(read_cases(real_data / "rsna", "train", IMAGE_COLUMNS)) == 54_706
+
+
+def test_ids_saved_as_floats_name_the_same_files_unless_a_file_has_that_name(tmp_path):
+    (tmp_path / "test_images" / "7").mkdir(parents=True)
+    (tmp_path / "test_images" / "7" / "1.0.dcm").touch()
+    rows = "patient_id;image_id;view;prediction_id\n12.0;34,00;cc.;a\n7;1.0;\uff23\uff23;b\n"
+    (tmp_path / "test.csv").write_text(rows, encoding="utf-8")
+    found = [(*case.key, case.view) for case in read_cases(tmp_path)]
+    assert found == [("12", "34", "CC"), ("7", "1.0", "CC")]
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path):
+    (tmp_path / "test.csv").write_text("patient_id,image_id,view,prediction_id\n1,1.86E+09,CC,a\n")
+    with pytest.raises(kit.KitError, match=r"line 2: image_id 1.86E\+09 looks rounded"):
+        read_cases(tmp_path)

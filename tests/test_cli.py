@@ -79,3 +79,12 @@ def test_importing_kit_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = {"torch", "cupy", "nvidia.dali", "tensorrt", "ipywidgets", "matplotlib", "pandas"}
     assert "kit.api" in loaded and not loaded & {*heavy, "onnx", "onnxruntime", "sklearn"}
+
+
+def test_ids_outside_the_consoles_encoding_do_not_end_the_run(tmp_path, monkeypatch):
+    data = write_data(tmp_path, good_rows(1))
+    with (data / "test.csv").open("a", encoding="utf-8") as table:
+        table.write("p,gone,CC,Zoë_L\n")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "kit", "infer", data, "--models", "demo", "--out", tmp_path]
+    assert "Zo\\xeb_L" in subprocess.check_output(command, text=True)

@@ -11,7 +11,7 @@ from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS
 from kit.decode.cpu import CPU_DECODERS, decode
 from kit.decode.dicom import read_dicom
 from kit.decode.synthetic import encode_dicom, encode_frame, noise_pattern
-from tests.builders import KINDS, bad_files, with_frame, write_dicom
+from tests.builders import KINDS, bad_files, breast, with_frame, write_dicom
 
 
 @pytest.mark.parametrize("decoder", CPU_DECODERS)
@@ -119,3 +119,10 @@ def test_public_files_are_right_or_refused(real_data, decoder):
         assert digest[:16] == row["stored_values_hash"], row["file"]
         right += 1
     assert right >= 20
+
+
+def test_elements_after_the_pixel_data_are_not_part_of_the_frame(tmp_path):
+    path = write_dicom(tmp_path / "padded.dcm", breast())
+    padding = b"\xfc\xff\xfc\xffOB\0\0" + (64).to_bytes(4, "little") + bytes(64)
+    path.write_bytes(path.read_bytes() + padding)
+    np.testing.assert_array_equal(kit.read_pixels(path), breast())
