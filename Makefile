@@ -9,6 +9,9 @@ BIN := .venv/bin
 comma := ,
 WANTED := $(if $(EXTRAS),$(comma)$(EXTRAS))
 
+# pip compiles no bytecode here, so Python must keep what it compiles: runs start many processes.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run lab test lint
 
 run: .venv/extras-lab$(WANTED)
@@ -31,5 +34,5 @@ $(BIN)/pip:
 
 # One stamp for each set of extras, so that pip runs again only when something has changed.
 .venv/extras-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[$*]"
+	$(BIN)/pip install --no-compile --editable ".[$*]"
 	touch "$@"
