@@ -18,7 +18,9 @@ RECIPE = kit.Recipe(**SMALL)
 
 
 def children():
-    return [p for p in psutil.Process().children() if "popen_loky" in " ".join(p.cmdline())]
+    """Workers and decoders, with any that is dead but not yet reaped, and so has no command."""
+    commands = {p: p.as_dict(["cmdline"])["cmdline"] for p in psutil.Process().children()}
+    return [p for p, words in commands.items() if words is None or "popen_loky" in " ".join(words)]
 
 
 def start(tmp_path, count):
