@@ -15,7 +15,7 @@ from kit.atomic import write_atomically
 from kit.errors import RunError
 from kit.inference.run import HIDDEN_TEST_IMAGES, Run
 from kit.inference.submission import breast_predictions, unscored_breasts
-from kit.models.ensemble import IMAGE_COLUMNS
+from kit.models.ensemble import RESULT_COLUMNS
 
 FORMAT = 1
 DEMO_MODELS = "DEMO: these models find masses planted in phantoms. They know nothing of cancer."
@@ -41,7 +41,7 @@ def write_results(run: Run) -> None:
 def image_table(run: Run) -> list[list[Any]]:
     """The header and rows of images.csv. A score that was not computed is None."""
     names = [member.name for member in run.ensemble.members] if run.ensemble else []
-    table: list[list[Any]] = [[*IMAGE_COLUMNS, *names]]
+    table: list[list[Any]] = [[*RESULT_COLUMNS, *names]]
     for case, outcome in run.rows:
         scores = [np.float32(outcome.scores[n]) if n in outcome.scores else None for n in names]
         facts = case.prediction_id, outcome.status, outcome.reason, outcome.decoder

@@ -12,7 +12,7 @@ from kit.preprocess.recipe import Recipe
 
 FORMAT = 1
 FILE_NAME = "ensemble.json"
-IMAGE_COLUMNS = ("patient_id", "image_id", "prediction_id", "status", "reason", "decoder")
+RESULT_COLUMNS = ("patient_id", "image_id", "prediction_id", "status", "reason", "decoder")
 """The columns of images.csv that come before the members', and so cannot name one."""
 _KEYS = ("format", "members", "recipe", "views", "combine", "min_votes", "demo")
 
@@ -36,7 +36,7 @@ class Member:
 
     def __post_init__(self) -> None:
         normalise(self)
-        if not self.name.strip() or self.name in IMAGE_COLUMNS:
+        if not self.name.strip() or self.name in RESULT_COLUMNS:
             raise InputError(f"name cannot be {self.name!r}: it names a column of images.csv")
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1, got {self.threshold}")
