@@ -17,7 +17,7 @@ from kit.inference.stages import Clock, ahead
 from kit.preprocess.gpu import GpuPreprocessor
 from kit.preprocess.recipe import Recipe
 
-# A batch of JPEG Lossless takes about as long whatever its size, so batches are as large as a T4
+# A batch of JPEG Lossless takes about as long whatever its size, so batches are as large as 12 GB
 # allows: one is decoded while another is preprocessed, at two bytes a pixel.
 BATCH_PIXELS = 1_100_000_000
 BATCH_FILES = 128
