@@ -20,7 +20,7 @@ run: .venv/extras-lab$(WANTED)
 lab: .venv/extras-lab$(WANTED)
 	$(BIN)/jupyter lab notebooks/infer.ipynb
 
-test: .venv/extras-dev,torch$(WANTED)
+test: .venv/extras-dev,torch,tensorrt-rtx$(WANTED)
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/extras-dev$(WANTED)

@@ -1,19 +1,23 @@
-"""The two jobs, from settings to files: `infer` and `prepare`."""
+"""The jobs that have a notebook and a demo: `infer`, `prepare` and `build_engines`."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kit import demo
 from kit.atomic import make_output_folder
 from kit.cases import IMAGE_COLUMNS, choose_split, read_cases
+from kit.child import call_in_child
 from kit.errors import InputError
 from kit.inference.messages import Task
 from kit.inference.report import summary, write_results
 from kit.inference.run import Run, carry_out
 from kit.models.ensemble import read_ensemble
+from kit.models.tensorrt.ahead import BuiltEngine, EngineSettings, build_all
+from kit.preprocess.boxes import cases_for
 from kit.preprocess.folder import claim_folder
 from kit.preprocess.recipe import Recipe
 from kit.settings import PrepareSettings, Settings
@@ -34,6 +38,7 @@ def infer(settings: Settings, *, check: bool = True, quiet: bool = False) -> Run
         raise InputError("there are models but no data: set DATA_DIR to a folder with test.csv")
     with demo.model_folder(settings.model_dir) as models, _data_folder(settings.data_dir) as data:
         cases, ensemble = read_cases(data), read_ensemble(models)
+        cases = cases_for(ensemble.recipes, cases, data, settings.boxes)
         make_output_folder(Path(settings.output_dir).expanduser())
         task = Task("score", early_stop=settings.early_stop)
         run = carry_out(task, cases, settings, ensemble.recipe, ensemble, quiet=quiet)
@@ -51,10 +56,25 @@ def prepare(
     recipe, output = recipe or Recipe(), Path(settings.output_dir).expanduser().absolute()
     with _data_folder(settings.data_dir) as data:
         cases = read_cases(data, choose_split(data, settings.split), IMAGE_COLUMNS)
+        cases = cases_for([recipe], cases, data, settings.boxes)
         make_output_folder(output)
         claim_folder(output, recipe)
         run = carry_out(Task("prepare", folder=output), cases, settings, recipe, quiet=quiet)
     return _conclude(run, check=check, quiet=quiet)
+
+
+def build_engines(settings: EngineSettings, *, quiet: bool = False) -> list[BuiltEngine]:
+    """Write one engine for each member. If any fails, the others are written before it raises.
+
+    Without `model_dir`, it builds the demo's models, into `engines` in the working directory.
+    """
+    say = str if quiet else partial(print, flush=True)
+    if settings.model_dir in ("", demo.NAME):
+        say("DEMO: building the toy models. Name a model folder to build your own.")
+        settings = replace(settings, output_dir=settings.output_dir or "engines")
+    with demo.model_folder(settings.model_dir) as models:
+        # In a child, so that a notebook can change libraries, and keeps no GPU memory.
+        return call_in_child(build_all, read_ensemble(models), settings, say=say)
 
 
 def _conclude(run: Run, *, check: bool, quiet: bool) -> Run:

@@ -8,21 +8,35 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from kit import api, demo
 from kit.errors import InputError, KitError
-from kit.fields import convert_field, nearest
+from kit.fields import convert_field, nearest, without_none
+from kit.inference.rescoring import RescoreSettings, rescore
+from kit.models.pack.folder import pack
+from kit.models.pack.settings import PackSettings
+from kit.models.rules import RuleChanges
+from kit.models.tensorrt.ahead import EngineSettings
 from kit.preprocess.recipe import Recipe
 from kit.settings import BenchSettings, PrepareSettings, Settings
 
-_SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out"}
+_SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out", "thresholds": "--threshold"}
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "infer": ("score a data folder into submission.csv", (Settings,)),
     "prepare": ("write model inputs to a folder, for training", (PrepareSettings, Recipe)),
+    "pack": ("make a model folder from your models", (PackSettings, Recipe, RuleChanges)),
+    "engines": ("build TensorRT engines ahead of time", (EngineSettings,)),
+    "rescore": ("apply other rules to a finished run's scores", (RescoreSettings, RuleChanges)),
     "bench": ("measure speed and memory on a data folder", (BenchSettings,)),
     "demo": ("write generated phantoms and toy models to a folder", ()),
     "doctor": ("try every decoder and runner, and say how to get the rest", ()),
+}
+# The field that a command also takes with no flag, and what its help calls it.
+_POSITIONAL = dict.fromkeys(("infer", "prepare", "bench"), ("data_dir", "DATA")) | {
+    "pack": ("sources", "FILE"),
+    "engines": ("model_dir", "MODELS"),
+    "rescore": ("run_dir", "RUN"),
 }
 
 
@@ -45,6 +59,12 @@ def _run(command: str, values: list[Any]) -> int:
         api.infer(*values)
     elif command == "prepare":
         api.prepare(*values)
+    elif command == "pack":
+        pack(*values)
+    elif command == "engines":
+        api.build_engines(*values)
+    elif command == "rescore":
+        rescore(*values)
     elif command == "bench":
         from kit.benchmark import bench
 
@@ -73,7 +93,9 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
         command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         flags[name] = ["--help", *(flag for owner in owners for flag in _add_flags(command, owner))]
         if owners:
-            command.add_argument("data", nargs="?", metavar="DATA", help="the same as --data-dir")
+            field, shown = _POSITIONAL[name]
+            count, same = "*" if name == "pack" else "?", f"the same as {_flag(field)}"
+            command.add_argument("first", nargs=count, metavar=shown, help=same)
         elif name == "demo":
             command.add_argument("folder", type=Path, metavar="DIR")
 
@@ -85,11 +107,17 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
     if parsed.command == "demo":
         return "demo", [parsed.folder]
     given = vars(parsed)
-    if given.get("data") is not None:
-        if "data_dir" in given:
-            raise InputError("give the data folder once: as DATA or as --data-dir")
-        given["data_dir"] = given["data"]
-    return parsed.command, [_build(owner, given) for owner in _COMMANDS[parsed.command][1]]
+    if given.get("first") not in (None, []):
+        field, shown = _POSITIONAL[parsed.command]
+        if field in given:
+            raise InputError(f"give {shown} once: with {_flag(field)} or without")
+        given[field] = given["first"]
+    values = []
+    for owner in _COMMANDS[parsed.command][1]:
+        keys = _converted(owner, given)
+        # Packing must know which keys of a recipe were given, and which were left out.
+        values.append(keys if (parsed.command, owner) == ("pack", Recipe) else owner(**keys))
+    return parsed.command, values
 
 
 def _flag(name: str) -> str:
@@ -100,19 +128,36 @@ def _add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
     added = []
     for field in dataclasses.fields(owner):
         names = [name for name in (_SHORT_NAMES.get(field.name), _flag(field.name)) if name]
-        text = field.metadata["help"] + f" (default: {field.default})" * (field.default != "")
+        has_default = field.default not in ("", None, ())
+        text = field.metadata["help"] + f" (default: {field.default})" * has_default
         common: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
-        if field.type is bool:
+        kind = without_none(field.type)
+        if kind is bool:
             command.add_argument(*names, nargs="?", const=True, metavar="BOOL", help=text, **common)
             names.append(_flag(f"no_{field.name}"))
             command.add_argument(names[-1], action="store_false", help="the opposite", **common)
-        else:
-            shape = "|".join(get_args(field.type)) or ("N" if field.type is int else "DIR")
+        elif get_origin(kind) is tuple:
+            shape = _shape(field.name, get_args(kind)[0])
+            common |= {"nargs": "+", "action": "extend"}
             command.add_argument(*names, metavar=shape, help=text, **common)
+        else:
+            command.add_argument(*names, metavar=_shape(field.name, kind), help=text, **common)
         added += names
     return added
 
 
-def _build(owner: type, given: dict[str, Any]) -> Any:
-    fields = [field for field in dataclasses.fields(owner) if field.name in given]
-    return owner(**{f.name: convert_field(owner, f, given[f.name], _flag(f.name)) for f in fields})
+def _shape(name: str, kind: Any) -> str:
+    if kind is str:
+        paths = {"prepared": "DIR", "boxes": "FILE", "sources": "FILE"}
+        return "DIR" if name.endswith("_dir") else paths.get(name, "NAME")
+    return "|".join(get_args(kind)) or ("N" if kind is int else "X")
+
+
+def _converted(owner: type, given: dict[str, Any]) -> dict[str, Any]:
+    values = {}
+    for field in (field for field in dataclasses.fields(owner) if field.name in given):
+        value = given[field.name]
+        if field.type == tuple[float, ...]:  # So that commas work as well as spaces.
+            value = " ".join(value)
+        values[field.name] = convert_field(owner, field, value, _flag(field.name))
+    return values

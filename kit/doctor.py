@@ -9,6 +9,8 @@ from pathlib import Path
 import loky
 import numpy as np
 
+from kit.cases import Hints
+from kit.child import call_in_child
 from kit.decode import cpu
 from kit.decode.codestream import CODECS
 from kit.decode.dicom import read_dicom
@@ -18,13 +20,16 @@ from kit.decode.synthetic import encode_dicom, noise_pattern
 from kit.demo.phantoms import phantom
 from kit.devices import visible_gpus
 from kit.errors import GPU_REMEDY, TORCH_REMEDY, KitError, UnavailableError, require
-from kit.inference.child import call_in_child
-from kit.models.ensemble import Member
-from kit.models.onnxruntime import open_onnx
+from kit.models.member import Member
+from kit.models.onnxruntime import open_onnx, open_onnx_gpu
+from kit.models.tensorrt import library
+from kit.models.tensorrt.provider import EngineProvider
+from kit.models.tensorrt.trial import TRIAL_RECIPE, write_trial
 from kit.models.torch import TorchGpu, import_torch, open_torch_cpu
 from kit.preprocess.cpu import preprocess
 from kit.preprocess.gpu import GpuPreprocessor
 from kit.preprocess.recipe import Recipe
+from kit.settings import Settings
 
 _KINDS = [(codec, bits) for codec in CODECS for bits in (8, 10, 12, 14, 16)]
 
@@ -40,9 +45,11 @@ def doctor() -> bool:
         *(("decoder", name, GPU_REMEDY, _gpu_decoder) for name in GPU_DECODERS),
         *(("decoder", name, "", _cpu_decoder) for name in cpu.CPU_DECODERS),
         ("kernels", "cupy", GPU_REMEDY, _kernels),
+        ("runner", library.choose("auto"), library.REMEDY, _tensorrt),
         ("runner", "torch (GPU)", TORCH_REMEDY, _torch),
+        ("runner", "onnxruntime (GPU)", "pip install onnxruntime-gpu", _onnxruntime_gpu),
+        ("runner", "onnxruntime (CPU)", "", _onnxruntime),
         ("runner", "torch (CPU)", "", _torch),
-        ("runner", "onnxruntime", "", _onnxruntime),
     ]
     working = set()
     with tempfile.TemporaryDirectory(prefix="kit-doctor-") as folder:
@@ -54,7 +61,7 @@ def doctor() -> bool:
                 working.add(role)
             except KitError as error:
                 verdict = f"unavailable  {error}"
-            print(f"{role:<8} {name:<12} {verdict}", flush=True)
+            print(f"{role:<8} {name:<17} {verdict}", flush=True)
     return {"decoder", "runner"} <= working
 
 
@@ -88,12 +95,25 @@ def _kernels(*_: object) -> str:
     recipe = Recipe(height=672, width=384, clahe=True, equalize=True)
     cupy, kernels = require("cupy", GPU_REMEDY), GpuPreprocessor()
     values = cupy.asarray(pixels, blocking=True)
-    (result,) = kernels([DevicePixels(header, values, 0, int(pixels.max()))], recipe)
+    (result,) = kernels([(DevicePixels(header, values, 0, int(pixels.max())), Hints())], recipe)
     if isinstance(result, KitError):
         raise result
     if differing := np.count_nonzero(result.image.get() != preprocess(pixels, header, recipe)[0]):
         return f"but {differing:,} pixels of a test image differ from this OpenCV's"
     return "preprocessing equals the CPU's"
+
+
+def _tensorrt(_: str, folder: Path) -> str:
+    provider = EngineProvider(folder, Settings(), str)
+    if provider.refusal:
+        raise UnavailableError(provider.refusal)
+    return f"{provider.library.version} builds an engine, which gives a known score"
+
+
+def _onnxruntime_gpu(_: str, folder: Path) -> str:
+    member, expected = write_trial(folder)
+    with open_onnx_gpu(folder / member.onnx, TRIAL_RECIPE, Settings(), lambda: expected):
+        return "FP16 gives a known score"
 
 
 def _onnxruntime(_: str, folder: Path) -> str:
@@ -116,18 +136,18 @@ def _torch(name: str, folder: Path) -> str:
     torch = import_torch()
     from safetensors.torch import save_file
 
-    from kit.models.network import Scorer
+    from kit.models.network import create_network
 
     member = Member(name="trial", threshold=0.5, weights="trial.safetensors", network="resnet10t")
     recipe, images = Recipe(64, 64), [noise_pattern(8, (64, 64)).astype(np.uint8)]
     torch.manual_seed(0)
-    save_file(Scorer(member).network.state_dict(), folder / member.weights)
+    save_file(create_network(member).state_dict(), folder / member.weights)
     with open_torch_cpu(member, folder, recipe, threads=2) as (run, _):
         (expected,) = run(images)
     if "GPU" not in name:
         return f"PyTorch {torch.__version__}, float32"
-    gpu = TorchGpu(recipe, batch_size=2, compiled=True)
-    with gpu.open(member, folder) as (run, _):
+    gpu = TorchGpu(Settings(batch_size=2))
+    with gpu.open(member, folder, recipe) as (run, _):
         (score,) = run(images)
     if not abs(score - expected) <= 0.01:
         raise UnavailableError(f"it scores {score} where the CPU scores {expected}")

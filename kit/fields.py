@@ -5,8 +5,10 @@ import difflib
 import math
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from kit.errors import InputError
 
@@ -33,8 +35,18 @@ def reject_unknown(names: Iterable[str], known: Iterable[str], noun: str) -> Non
             raise InputError(f"unknown {noun} {name!r}; did you mean {nearest(name, known)!r}?")
 
 
+def without_none(kind: Any) -> Any:
+    """`X` for `X | None`; any other type as it is."""
+    optional = get_origin(kind) in (Union, UnionType) and NoneType in get_args(kind)
+    return get_args(kind)[0] if optional else kind
+
+
 def convert(name: str, value: Any, kind: Any) -> Any:
     """`value` as `kind`. Text may spell a number or a truth value, as flags and papermill do."""
+    if without_none(kind) is not kind:
+        return None if value is None else convert(name, value, without_none(kind))
+    if get_origin(kind) is tuple:
+        return _several(name, value, get_args(kind)[0])
     if get_origin(kind) is Literal:
         choices = get_args(kind)
         if isinstance(value, str) and value.strip().lower() in choices:
@@ -54,6 +66,14 @@ def convert(name: str, value: Any, kind: Any) -> Any:
     if kind in (int, float):
         return _number(name, value, kind)
     return value
+
+
+def _several(name: str, value: Any, kind: type) -> tuple[Any, ...]:
+    """A list, one value, or numbers as text with commas or spaces between them."""
+    if isinstance(value, str) and kind is not str:
+        value = re.split(r"[\s,]+", value.strip(" \t,[]()"))
+    many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return tuple(convert(name, each, kind) for each in (value if many else [value]))
 
 
 def _number(name: str, value: Any, kind: type) -> Any:

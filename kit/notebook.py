@@ -16,7 +16,8 @@ from kit.errors import InputError
 from kit.fields import convert_field, reject_unknown
 from kit.inference.report import demo_labels, image_table
 from kit.inference.run import HIDDEN_TEST_IMAGES, Run
-from kit.inference.submission import breast_predictions, unscored_breasts
+from kit.inference.submission import breast_predictions, image_value, unscored_breasts
+from kit.models.tensorrt.ahead import BuiltEngine
 
 _SHEET_COLUMNS = 8
 
@@ -90,20 +91,41 @@ def devices(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="worker"))
 
 
+def engines(built: list[BuiltEngine]) -> HTML:
+    rows = [
+        {
+            "member": engine.member,
+            "MB": round(engine.path.stat().st_size / 1e6, 1) if engine.path else "",
+            "seconds": round(engine.seconds),
+            "remark": engine.remark,
+            "file": engine.path.name if engine.path else "",
+        }
+        for engine in built
+    ]
+    with pd.option_context("display.max_colwidth", None):
+        return HTML(pd.DataFrame(rows).to_html(index=False))
+
+
 def contact_sheet(run: Run) -> Image | HTML:
-    """The first model inputs, reduced. Positive ones are titled in red."""
+    """The first model inputs, reduced. Titles give the vote, in red, or the mean score."""
     shown = [(case, outcome) for case, outcome in run.rows if outcome.preview is not None]
     if not shown:
         return HTML("None of the first images could be read.")
     columns = min(_SHEET_COLUMNS, len(shown))
     rows = math.ceil(len(shown) / columns)
-    tile_height = 1.5 * min(3, run.recipe.height / run.recipe.width) + 0.6
+    recipe = run.ensemble.recipes[0] if run.ensemble else run.recipe
+    tile_height = 1.5 * min(3, recipe.height / recipe.width) + 0.6
     figure = Figure((1.55 * columns, tile_height * rows), layout="constrained")
     for number, (case, outcome) in enumerate(shown, 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(outcome.preview, cmap="gray", vmin=0, vmax=255)  # type: ignore[arg-type]
         title = f"{case.prediction_id or case.patient_id:.14} {case.view:.5}\n{case.image_id:.12}"
-        colour, mark = ("#b3261e", " positive") if outcome.positive else ("black", "")
+        colour, mark = "black", ""
+        if run.ensemble and (value := image_value(outcome, run.ensemble)) is not None:
+            if run.ensemble.rules.combine == "mean":
+                mark = f" {value:.3f}"
+            elif value:
+                colour, mark = "#b3261e", " positive"
         axes.set_title(title + mark, fontsize=9, color=colour, parse_math=False)
         axes.set_axis_off()
     return _picture(figure)
@@ -144,7 +166,8 @@ def images(run: Run) -> pd.DataFrame:
 
 
 def submission(run: Run) -> pd.DataFrame:
-    return pd.DataFrame(breast_predictions(run.rows).items(), columns=["prediction_id", "cancer"])
+    predictions = breast_predictions(run.rows, run.ensemble) if run.ensemble else {}
+    return pd.DataFrame(predictions.items(), columns=["prediction_id", "cancer"])
 
 
 def _picture(figure: Figure) -> Image:

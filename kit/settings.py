@@ -7,7 +7,9 @@ from kit.fields import normalise, option
 
 Device = Literal["auto", "cpu", "gpu"]
 Decoder = Literal["auto", "nvimgcodec", "dali", "pydicom", "dicomsdl"]
-Backend = Literal["auto", "torch", "onnxruntime"]
+Backend = Literal["auto", "tensorrt", "tensorrt-rtx", "torch", "onnxruntime"]
+EngineBackend = Literal["auto", "tensorrt", "tensorrt-rtx"]
+Precision = Literal["fp16", "fp32"]
 Split = Literal["auto", "train", "test"]
 
 
@@ -17,6 +19,7 @@ class LoadSettings:
 
     data_dir: str = option("", "folder with the table and its images")
     output_dir: str = option(".", "folder for the results")
+    boxes: str = option("", "table of boxes, for a recipe that crops by them; else the data's")
     chunk_size: int = option(64, "images that a worker takes at a time", low=1, high=100_000)
     device: Device = option("auto", "where the work is done")
     decoder: Decoder = option("auto", "library that decodes the files")
@@ -37,6 +40,8 @@ class Settings(LoadSettings):
     backend: Backend = option("auto", "library that runs the models")
     early_stop: bool = option(True, "skip the members whose votes cannot change the result")
     compile: bool = option(True, "compile PyTorch networks for the GPU")
+    precision: Precision = option("fp16", "arithmetic of the models on the GPU")
+    engine_dir: str = option("", "engines built ahead of time; else engines in the model folder")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,10 +26,10 @@ static void atomicAdd(unsigned* target, unsigned value) { *target += value; }
 static void atomicMax(unsigned* target, unsigned value) { *target = max(*target, value); }
 """
 LAUNCHER = """
-extern "C" void launch_{name}(int blocks, int size, {parameters}) {{
-  blockDim.x = size;
+extern "C" void launch_{name}(int blocks, int block, {parameters}) {{
+  blockDim.x = block;
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
-    for (threadIdx.x = 0; threadIdx.x < size; threadIdx.x++) {name}({arguments});
+    for (threadIdx.x = 0; threadIdx.x < block; threadIdx.x++) {name}({arguments});
 }}
 """
 

@@ -13,7 +13,11 @@ from kit.notebook import read_parameters
 from tests.builders import good_rows, read_csv, write_data
 
 ROOT = Path(__file__).parent.parent
-NOTEBOOKS = {"infer": [kit.Settings], "prepare": [kit.PrepareSettings, kit.Recipe]}
+NOTEBOOKS = {
+    "infer": [kit.Settings],
+    "prepare": [kit.PrepareSettings, kit.Recipe],
+    "engines": [kit.EngineSettings],
+}
 
 
 def run(notebook, folder, *arguments):

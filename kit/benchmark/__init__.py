@@ -17,6 +17,8 @@ from kit.inference.crew import Crew, Pass, plan_workers
 from kit.inference.messages import Task
 from kit.inference.run import describe_workers
 from kit.models.ensemble import Ensemble, read_ensemble
+from kit.models.rules import above
+from kit.preprocess.boxes import cases_for
 from kit.preprocess.recipe import Recipe
 from kit.settings import BenchSettings
 
@@ -41,8 +43,9 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
         ensemble = _ensemble(settings, cases, stack)
         recipe = ensemble.recipe if ensemble else Recipe()
         plans = plan_workers(settings, recipe, ensemble)
+        cases = cases_for(plans[0].recipes, cases, data, settings.boxes)
         memory = stack.enter_context(MemoryWatch(watch_gpus=bool(plans[0].gpu)))
-        crew = stack.enter_context(Crew(plans))
+        crew = stack.enter_context(Crew(plans, print))
         print(describe_workers(crew.workers))
         print(*(f"Note: {note}\n" for note in crew.workers[0].notes), sep="", end="")
         figures: dict[str, Any] = {
@@ -57,9 +60,8 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
         warm_up = cases[: 2 * settings.chunk_size * len(plans)]
         _checked(crew.run(Task("score" if ensemble else "prepare"), warm_up))
         for name, (title, task) in _PHASES.items():
-            if task.goal == "score" and not (
-                ensemble and (settings.early_stop or not task.early_stop)
-            ):
+            stops = settings.early_stop and ensemble and ensemble.rules.combine == "vote"
+            if task.goal == "score" and not (stops if task.early_stop else ensemble):
                 continue
             result = _checked(crew.run(task, cases))
             figures[name] = _figures(task, result, ensemble, len(plans)) | memory.take_peaks()
@@ -102,9 +104,11 @@ def _figures(task: Task, result: Pass, ensemble: Ensemble | None, workers: int) 
         "failed": len(result.outcomes) - len(good),
         "stage_seconds": result.stage_seconds,
     }
-    if task.goal == "score" and ensemble:
+    if task.goal == "score" and ensemble and ensemble.rules.combine == "vote":
         thresholds = {member.name: member.threshold for member in ensemble.members}
-        votes = [score > thresholds[name] for row in good for name, score in row.scores.items()]
+        votes = [
+            above(score, thresholds[name]) for row in good for name, score in row.scores.items()
+        ]
         figures["members_per_image"] = len(votes) / len(good)
         figures["positive_vote_share"] = sum(votes) / len(votes)
     return figures

@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kit.child import call_in_child
 from kit.errors import ImageError, RunError
-from kit.inference.child import call_in_child
-from kit.models.ensemble import FILE_NAME, FORMAT, Member
+from kit.models.ensemble import Ensemble
+from kit.models.member import Member
 from kit.models.torch import import_torch
 from kit.preprocess.cpu import prepare_image
 
@@ -30,7 +31,7 @@ def _build(folder: Path, paths: Sequence[str], networks: Sequence[str]) -> None:
     torch = import_torch()
     from safetensors.torch import save_file
 
-    from kit.models.network import Scorer
+    from kit.models.network import Scorer, create_network
 
     images = list(itertools.islice(_readable(paths), _IMAGES))
     if not images:
@@ -40,17 +41,16 @@ def _build(folder: Path, paths: Sequence[str], networks: Sequence[str]) -> None:
     members = []
     for fold, network in enumerate(networks):
         torch.manual_seed(fold)
-        entry: dict[str, Any] = {"name": f"{network}_{fold}", "network": network}
-        entry["weights"] = f"{entry['name']}.safetensors"
-        scorer = Scorer(Member(threshold=0.5, **entry)).to(device)
+        name = f"{network}_{fold}"
+        member = Member(name=name, network=network, weights=f"{name}.safetensors")
+        scorer = Scorer(member, create_network(member)).to(device)
         with torch.no_grad():
             # With its initial statistics, a deep network gives every image the same score.
             torch.optim.swa_utils.update_bn([batch], scorer)
             ranked = scorer.eval()(batch).sort(descending=True).values
-        entry["threshold"] = ranked[: _POSITIVE + 1][-2:].mean().item()
-        save_file(scorer.network.cpu().state_dict(), folder / entry["weights"])
-        members.append(entry)
-    (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT, "members": members}, indent=2))
+        save_file(scorer.network.cpu().state_dict(), folder / member.weights)
+        members.append(replace(member, threshold=ranked[: _POSITIVE + 1][-2:].mean().item()))
+    Ensemble(folder=folder, members=tuple(members)).write()
 
 
 def _readable(paths: Iterable[str]) -> Iterator[Any]:

@@ -8,18 +8,12 @@ from pydicom.datadict import dictionary_description
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
+from kit.decode.voi import Lut, Window, read_luts, read_windows
 from kit.errors import ImageError
 
 # Under this side, the sum of a line's squared grey levels fits 32 bits.
 MAX_SIDE = 30_000
 MAX_PIXELS = 200_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Window:
-    center: float
-    width: float
-    sigmoid: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +25,9 @@ class Header:
     inverted: bool = False
     slope: float = 1.0
     intercept: float = 0.0
-    window: Window | None = None
+    windows: tuple[Window, ...] = ()
+    luts: tuple[Lut, ...] = ()
+    laterality: str = ""
     has_modality_lut: bool = False
 
 
@@ -64,20 +60,11 @@ def read_header(dataset: Dataset) -> Header:
         inverted=photometric == "MONOCHROME1",
         slope=_number(dataset, "RescaleSlope", 1.0),
         intercept=_number(dataset, "RescaleIntercept", 0.0),
-        window=_first_window(dataset),
+        windows=read_windows(dataset),
+        luts=read_luts(dataset),
+        laterality=str(dataset.get("ImageLaterality") or dataset.get("Laterality") or "").upper(),
         has_modality_lut=bool(dataset.get("ModalityLUTSequence")),
     )
-
-
-def _first_window(dataset: Dataset) -> Window | None:
-    try:
-        center = _number(dataset, "WindowCenter", math.nan)
-        width = _number(dataset, "WindowWidth", math.nan)
-        if math.isnan(center) or math.isnan(width):
-            return None
-    except ImageError:  # Kept as senseless, so that preprocessing says that it was ignored.
-        center = width = math.nan
-    return Window(center=center, width=width, sigmoid=dataset.get("VOILUTFunction") == "SIGMOID")
 
 
 def _number(dataset: Dataset, keyword: str, default: float) -> float:

@@ -1,13 +1,13 @@
 """Three small ONNX graphs that look for a round spot, brighter than all its surroundings."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from kit.models.ensemble import FILE_NAME, FORMAT
+from kit.models.ensemble import Ensemble
+from kit.models.member import Member
 from kit.preprocess.recipe import Recipe
 
 _CELL = 8  # pixels
@@ -58,6 +58,5 @@ def write_models(folder: Path) -> None:
     for radius in _RADII:
         name = f"demo_ring{radius}"
         onnx.save(detector(radius), folder / f"{name}.onnx")
-        members.append({"name": name, "threshold": 0.5, "onnx": f"{name}.onnx"})
-    content = {"format": FORMAT, "demo": True, "members": members}
-    (folder / FILE_NAME).write_text(json.dumps(content, indent=2) + "\n")
+        members.append(Member(name=name, threshold=0.5, onnx=f"{name}.onnx"))
+    Ensemble(folder=folder, members=tuple(members), demo=True).write()

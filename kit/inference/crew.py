@@ -11,12 +11,12 @@ from typing import Any, Self
 import loky
 
 from kit.cases import Case
+from kit.child import Child, Progress
 from kit.decode.cpu import CPU_DECODERS
 from kit.decode.gpu import GPU_DECODERS
 from kit.devices import visible_gpus
 from kit.errors import InputError, KitError, RunError, UnavailableError
 from kit.inference import worker
-from kit.inference.child import Child
 from kit.inference.messages import Chunk, Crashed, Done, Key, Outcome, Plan, Ready, Task, WantChunk
 from kit.inference.stages import Clock
 from kit.models.ensemble import Ensemble
@@ -29,6 +29,7 @@ _MAX_DEFAULT_THREADS = 32
 
 
 def plan_workers(settings: LoadSettings, recipe: Recipe, ensemble: Ensemble | None) -> list[Plan]:
+    """`recipe` serves where there is no ensemble."""
     if settings.device == "cpu" and settings.decoder in GPU_DECODERS:
         raise InputError(f"decoder {settings.decoder} runs on the GPU, but device is cpu")
     gpus = [] if settings.device == "cpu" else visible_gpus()
@@ -40,7 +41,7 @@ def plan_workers(settings: LoadSettings, recipe: Recipe, ensemble: Ensemble | No
     return [
         Plan(
             settings=settings,
-            recipe=recipe,
+            recipes=ensemble.recipes if ensemble else (recipe,),
             ensemble=ensemble,
             gpu=gpus[index % len(gpus)] if gpus else None,
             threads=threads,
@@ -93,11 +94,17 @@ class _Seat:
             return Crashed(self.child.stop(grace_seconds=5))
 
 
+def _with_news(seats: Sequence[_Seat]) -> list[_Seat]:
+    readable = wait([seat.child.connection for seat in seats])
+    return [seat for seat in seats if seat.child.connection in readable]
+
+
 class Crew:
     """A context manager. On entry, every worker has its decoder and its models loaded."""
 
-    def __init__(self, plans: Sequence[Plan]) -> None:
-        self._plans = plans
+    def __init__(self, plans: Sequence[Plan], say: Callable[[str], object] = str) -> None:
+        """`say` gets what workers report while they start."""
+        self._plans, self._say = plans, say
         self._seats: list[_Seat] = []
         self.workers: list[Ready] = []
         self.startup_seconds = 0.0
@@ -106,13 +113,19 @@ class Crew:
         start = time.perf_counter()
         try:
             self._seats.extend(_Seat(plan) for plan in self._plans)
-            for seat in self._seats:
-                message = seat.receive()
-                if isinstance(message, KitError):
-                    raise message
-                if isinstance(message, Crashed):
-                    raise RunError(f"a worker died while starting ({message.reason})")
-                self.workers.append(message)
+            ready: dict[_Seat, Ready] = {}
+            while starting := [seat for seat in self._seats if seat not in ready]:
+                for seat in _with_news(starting):
+                    match message := seat.receive():
+                        case KitError():
+                            raise message
+                        case Crashed():
+                            raise RunError(f"a worker died while starting ({message.reason})")
+                        case Progress():
+                            self._say(message.text)
+                        case Ready():
+                            ready[seat] = message
+            self.workers = [ready[seat] for seat in self._seats]
         except BaseException:
             self._stop(grace_seconds=0)
             raise
@@ -141,8 +154,7 @@ class Crew:
             seat.images = 0
             seat.send(task)
         while busy and not result.error:
-            readable = wait([seat.child.connection for seat in busy])
-            for seat in [seat for seat in busy if seat.child.connection in readable]:
+            for seat in _with_news(busy):
                 match message := seat.receive():
                     case WantChunk() if queue:
                         seat.holding |= {case.key: case for case in queue[0].cases}

@@ -1,7 +1,7 @@
 """From chunks of cases to model inputs: reading, decoding and preprocessing, overlapped."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -71,11 +71,13 @@ class Loader:
         self._readers.shutdown(cancel_futures=True)
         self._cpu.close()
 
-    def load(self, chunks: Iterable[Chunk], recipe: Recipe) -> Iterator[list[tuple[Case, Loaded]]]:
+    def load(
+        self, chunks: Iterable[Chunk], recipes: Sequence[Recipe]
+    ) -> Iterator[list[tuple[Case, Loaded]]]:
         """Batches of results. Each stage has a thread, and works one batch ahead of the next."""
         read = ahead(self._read(chunks), depth=2)
-        decoded = ahead(map(partial(self._decode, recipe=recipe), read))
-        return ahead(map(partial(self._preprocess, recipe=recipe), decoded))
+        decoded = ahead(map(partial(self._decode, recipes=recipes), read))
+        return ahead(map(partial(self._preprocess, recipes=recipes), decoded))
 
     def decode_only(self, chunks: Iterable[Chunk]) -> Iterator[list[Case]]:
         """The ceiling for `load`: the decoder alone, unchecked, with nothing running beside it."""
@@ -84,8 +86,8 @@ class Loader:
                 self._read([chunk]) if self._gpu else [[Item(c, None) for c in chunk.cases]]
             ):
                 with self._clock("decode"):
-                    unread = [item.case.path for item in items if item.state is None]
-                    futures = [self._cpu.submit(path, None) for path in unread]
+                    unread = [item.case for item in items if item.state is None]
+                    futures = [self._cpu.submit(case, ()) for case in unread]
                     if self._gpu:
                         files = [item.state for item in items if isinstance(item.state, Encoded)]
                         self._gpu[0].decode_and_discard(files)
@@ -106,7 +108,7 @@ class Loader:
                 else:
                     yield [Item(case, None) for case in cases]
 
-    def _decode(self, items: list[Item], recipe: Recipe) -> list[Item]:
+    def _decode(self, items: list[Item], recipes: Sequence[Recipe]) -> list[Item]:
         if encoded := [(item, item.state) for item in items if isinstance(item.state, Encoded)]:
             assert self._gpu is not None
             with self._clock("decode"):
@@ -115,21 +117,25 @@ class Loader:
                 item.state = pixels
         for item in items:
             if item.state is None:
-                item.state = self._cpu.submit(item.case.path, recipe)
+                item.state = self._cpu.submit(item.case, recipes)
         return items
 
-    def _preprocess(self, items: list[Item], recipe: Recipe) -> list[tuple[Case, Loaded]]:
+    def _preprocess(
+        self, items: list[Item], recipes: Sequence[Recipe]
+    ) -> list[tuple[Case, Loaded]]:
         if decoded := [
             (item, item.state) for item in items if isinstance(item.state, DevicePixels)
         ]:
             assert self._gpu is not None
+            batch = [(pixels, item.case.hints) for item, pixels in decoded]
             with self._clock("preprocess"):
-                results = self._gpu[1]([pixels for _, pixels in decoded], recipe)
-            for (item, _), result in zip(decoded, results, strict=True):
-                if isinstance(result, ImageError):
-                    item.state = Loaded(decoder=self.decoder, error=str(result))
+                by_recipe = [self._gpu[1](batch, recipe) for recipe in recipes]
+            for (item, _), *results in zip(decoded, *by_recipe, strict=True):
+                if errors := [result for result in results if isinstance(result, ImageError)]:
+                    item.state = Loaded(decoder=self.decoder, error=str(errors[0]))
                 else:
-                    item.state = Loaded(decoder=self.decoder, image=result.image, note=result.note)
+                    inputs = zip(recipes, ((r.image, r.note) for r in results), strict=True)
+                    item.state = Loaded.of(dict(inputs), decoder=self.decoder)
         pairs = []
         for item in items:
             loaded = item.state.result() if isinstance(item.state, Future) else item.state

@@ -22,7 +22,7 @@ class Plan:
     """What a worker sets up, once."""
 
     settings: LoadSettings
-    recipe: Recipe
+    recipes: tuple[Recipe, ...]
     ensemble: Ensemble | None
     gpu: Gpu | None
     threads: int
@@ -71,7 +71,6 @@ class Outcome:
     """Why it failed or was skipped. Otherwise empty, or a note about the image."""
     decoder: str = ""
     scores: dict[str, float] = field(default_factory=dict)
-    positive: bool = False
     preview: NDArray[np.uint8] | None = None
 
 

@@ -1,10 +1,8 @@
 """What a run leaves for people: the submission, images.csv, report.json and a summary."""
 
-import csv
-import io
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,29 +11,32 @@ import numpy as np
 
 from kit.atomic import write_atomically
 from kit.errors import RunError
+from kit.inference import submission
 from kit.inference.run import HIDDEN_TEST_IMAGES, Run
-from kit.inference.submission import breast_predictions, unscored_breasts
-from kit.models.ensemble import RESULT_COLUMNS
+from kit.models.member import RESULT_COLUMNS
+from kit.tables import csv_text, escape
 
 FORMAT = 1
+IMAGES, REPORT = "images.csv", "report.json"
 DEMO_MODELS = "DEMO: these models find masses planted in phantoms. They know nothing of cancer."
 DEMO_DATA = "DEMO: these images are generated phantoms, not mammograms."
 _LISTED = 20
 
 
 def write_results(run: Run) -> None:
-    files = {}
-    if run.ensemble:  # Its ids stay exactly as the table has them, or Kaggle rejects it.
-        predictions = breast_predictions(run.rows).items()
-        files["submission.csv"] = _csv([("prediction_id", "cancer"), *predictions])
-    files["images.csv"] = _csv(map(_as_text, row) for row in image_table(run))
-    files["report.json"] = json.dumps(_report(run), indent=2, allow_nan=False) + "\n"
-    for name, text in files.items():
-        path = Path(run.settings.output_dir, name)
-        try:
-            write_atomically(path, text.encode("utf-8", "backslashreplace"))
-        except OSError as error:
-            raise RunError(f"cannot write {path}: {error.strerror}") from error
+    output = Path(run.settings.output_dir)
+    if run.ensemble:
+        predictions = submission.breast_predictions(run.rows, run.ensemble)
+        write_text(output / submission.FILE_NAME, submission.submission_text(predictions))
+    write_text(output / IMAGES, csv_text(map(escape, row) for row in image_table(run)))
+    write_text(output / REPORT, json.dumps(_report(run), indent=2, allow_nan=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        write_atomically(path, text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror}") from error
 
 
 def image_table(run: Run) -> list[list[Any]]:
@@ -61,17 +62,23 @@ def summary(run: Run) -> str:
             f"At {run.images_per_second:,.1f} images/s, {HIDDEN_TEST_IMAGES:,} images would take "
             f"{hours:.2f} hours."
         )
+    if run.ensemble:
+        lines.append(run.ensemble.rules.describe(run.ensemble.members))
     lines += [f"Note: {note}" for note in run.notes]
     failed = [(case, outcome) for case, outcome in run.rows if outcome.status == "failed"]
     lines += _some([f"FAILED {'/'.join(case.key)}: {outcome.reason}" for case, outcome in failed])
     if noted := sum(row.status == run.success and bool(row.reason) for _, row in run.rows):
         lines.append(f"Note: {noted:,} image(s) were {run.success} with a remark in images.csv")
-    if run.ensemble and (unscored := unscored_breasts(run.rows)):
-        lines.append(
-            f"WARNING: NO IMAGE WAS SCORED for {len(unscored):,} breast(s), which get 0 in the "
-            f"submission: {', '.join(_some(unscored))}"
-        )
-    return "\n".join(lines)
+    return "\n".join(lines + (unscored_warning(run.rows) if run.ensemble else []))
+
+
+def unscored_warning(rows: submission.Rows) -> list[str]:
+    if not (unscored := submission.unscored_breasts(rows)):
+        return []
+    return [
+        f"WARNING: NO IMAGE WAS SCORED for {len(unscored):,} breast(s), which get 0 in the "
+        f"submission: {', '.join(_some(unscored))}"
+    ]
 
 
 def demo_labels(run: Run) -> list[str]:
@@ -109,19 +116,9 @@ def _report(run: Run) -> dict[str, Any]:
         ],
     }
     if run.ensemble:
-        predictions = breast_predictions(run.rows)
+        predictions = submission.breast_predictions(run.rows, run.ensemble)
         report["breasts"] = len(predictions)
-        report["positive_breasts"] = sum(predictions.values())
-        report["unscored_breasts"] = unscored_breasts(run.rows)
+        report["positive_breasts"] = submission.positive_breasts(predictions)
+        report["unscored_breasts"] = submission.unscored_breasts(run.rows)
+        report["ensemble"] = run.ensemble.as_json()
     return report
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from reading text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith((*"=+-@\t\r",)) else cell
-
-
-def _csv(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tqdm import tqdm
 
@@ -87,10 +88,10 @@ def carry_out(
     task = replace(task, previews=frozenset(case.key for case in wanted[:PREVIEWS]))
     plans = plan_workers(settings, recipe, ensemble)
     if not quiet:
-        slow = ensemble and plans[0].gpu and any(member.weights for member in ensemble.members)
+        slow = ensemble and plans[0].gpu and any(member.for_torch for member in ensemble.members)
         hint = " Compiling a network for the first time takes a minute or two." if slow else ""
         print(f"Starting {len(plans)} worker(s) for {len(wanted):,} images.{hint}", flush=True)
-    with Crew(plans) as crew:
+    with Crew(plans, str if quiet else partial(print, flush=True)) as crew:
         if not quiet:
             print(describe_workers(crew.workers), flush=True)
         # Plain text on stdout, because a widget does not move under papermill.

@@ -1,20 +1,41 @@
-"""From images to breasts."""
+"""From a run's rows to its breasts."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from kit.cases import Case
 from kit.inference.messages import Outcome
+from kit.models.ensemble import Ensemble
+from kit.tables import csv_text
+
+FILE_NAME = "submission.csv"
+Rows = Iterable[tuple[Case, Outcome]]
 
 
-def breast_predictions(rows: Iterable[tuple[Case, Outcome]]) -> dict[str, int]:
-    """Every prediction_id once, in the table's order: 1 if any of its images is positive."""
-    predictions: dict[str, int] = {}
-    for case, outcome in rows:
-        predictions[case.prediction_id] = predictions.get(case.prediction_id, 0) | outcome.positive
-    return predictions
+def image_value(outcome: Outcome, ensemble: Ensemble) -> float | None:
+    if outcome.status != "scored":
+        return None
+    return ensemble.rules.image_value(ensemble.members, outcome.scores)
 
 
-def unscored_breasts(rows: Iterable[tuple[Case, Outcome]]) -> list[str]:
+def breast_predictions(rows: Rows, ensemble: Ensemble) -> dict[str, Any]:
+    """Every prediction_id once, in the table's order."""
+    values = ((case.prediction_id, image_value(outcome, ensemble)) for case, outcome in rows)
+    return ensemble.rules.predictions(values)
+
+
+def submission_text(predictions: dict[str, Any]) -> str:
+    """Its ids stay exactly as the table has them, or Kaggle rejects it."""
+    return csv_text([("prediction_id", "cancer"), *predictions.items()])
+
+
+def positive_breasts(predictions: dict[str, Any]) -> int | None:
+    """None for probabilities."""
+    total = sum(predictions.values())
+    return total if isinstance(total, int) else None
+
+
+def unscored_breasts(rows: Rows) -> list[str]:
     """The prediction_ids whose 0 means "no image was scored", not "no cancer"."""
     scored: dict[str, bool] = {}
     for case, outcome in rows:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,13 +16,14 @@ import cv2
 
 from kit.atomic import write_atomically
 from kit.cases import Case
+from kit.child import Progress
 from kit.errors import KitError, RunError, UnavailableError, describe
 from kit.inference.cpu_pool import Loaded
 from kit.inference.loader import Loader
 from kit.inference.messages import Chunk, Crashed, Done, Outcome, Plan, Ready, Task, WantChunk
 from kit.inference.stages import Clock
-from kit.models.onnxruntime import on_host
-from kit.models.runners import TORCH_GPU, Panel, open_panel
+from kit.models.layout import on_host
+from kit.models.runners import Panel, open_panel
 from kit.models.voting import Ballot, Election
 from kit.preprocess.cpu import encode_image
 from kit.settings import Settings
@@ -49,7 +50,7 @@ def serve(connection: Connection, plan: Plan) -> None:
     sys.setswitchinterval(0.0002)
     try:
         with ExitStack() as stack:
-            worker = Worker(plan, stack)
+            worker = Worker(plan, stack, lambda text: send(Progress(text)))
             send(worker.ready())
             while (task := connection.recv()) is not None:
                 for outcomes in worker.carry_out(task, chunks()):
@@ -67,13 +68,18 @@ def serve(connection: Connection, plan: Plan) -> None:
 
 
 class Worker:
-    def __init__(self, plan: Plan, stack: ExitStack) -> None:
+    def __init__(self, plan: Plan, stack: ExitStack, say: Callable[[str], object]) -> None:
         self._plan, self._clock = plan, Clock()
         self._panel = Panel([], {}, [])
         if plan.ensemble and isinstance(plan.settings, Settings):
             # Models first: CUDA graphs cannot be captured once other threads use the GPU.
             self._panel = open_panel(
-                stack, plan.ensemble, plan.settings, on_gpu=bool(plan.gpu), threads=plan.threads
+                stack,
+                plan.ensemble,
+                plan.settings,
+                on_gpu=bool(plan.gpu),
+                threads=plan.threads,
+                say=say,
             )
         self._loader = Loader(plan, self._clock)
         stack.callback(self._loader.close)
@@ -81,7 +87,7 @@ class Worker:
     def ready(self) -> Ready:
         plan, loader = self._plan, self._loader
         notes = loader.notes + self._panel.notes
-        uses_gpu = loader.on_gpu or TORCH_GPU in self._panel.runners.values()
+        uses_gpu = loader.on_gpu or self._panel.on_gpu
         if plan.settings.device == "gpu" and not uses_gpu:
             raise UnavailableError(". ".join(["device is gpu, but nothing can run on it", *notes]))
         return Ready(
@@ -107,23 +113,24 @@ class Worker:
 
     def _score(self, task: Task, chunks: Iterable[Chunk]) -> Iterator[list[Outcome]]:
         assert self._plan.ensemble is not None
-        min_votes = self._plan.ensemble.min_votes
-        election = Election(self._panel.voters, min_votes, early_stop=task.early_stop)
-        for batch in self._loader.load(chunks, self._plan.recipe):
-            outcomes = [(_outcome(task, case, loaded), loaded.image) for case, loaded in batch]
+        rules, members = self._plan.ensemble.rules, self._plan.ensemble.members
+        stops = task.early_stop and rules.combine == "vote"
+        election = Election(self._panel.voters, rules.votes_needed(members) if stops else None)
+        for batch in self._loader.load(chunks, self._plan.recipes):
+            outcomes = [(_outcome(task, case, loaded), loaded.images) for case, loaded in batch]
             with self._clock("score"):
-                decided = election.add(Ballot(*pair) for pair in outcomes if pair[1] is not None)
-            yield [outcome for outcome, image in outcomes if image is None] + _counted(decided)
+                decided = election.add(Ballot(*pair) for pair in outcomes if pair[1])
+            yield [outcome for outcome, images in outcomes if not images] + _counted(decided)
         with self._clock("score"):
             decided = election.finish()
         yield _counted(decided)
 
     def _prepare(self, task: Task, chunks: Iterable[Chunk]) -> Iterator[list[Outcome]]:
         # A saved JPEG is the round trip, so it must not be applied beforehand as well.
-        recipe = self._plan.recipe
-        recipe = replace(recipe, image_format="png") if task.folder else recipe
+        recipes = self._plan.recipes
+        recipes = (replace(recipes[0], image_format="png"),) if task.folder else recipes
         with ThreadPoolExecutor(self._plan.threads) as writers:
-            for batch in self._loader.load(chunks, recipe):
+            for batch in self._loader.load(chunks, recipes):
                 if folder := task.folder:
                     with self._clock("write"):
                         good = [pair for pair in batch if not pair[1].error]
@@ -132,11 +139,11 @@ class Worker:
                 yield [_outcome(task, case, loaded) for case, loaded in batch]
 
     def _save(self, folder: Path, case: Case, loaded: Loaded) -> None:
-        image_format = self._plan.recipe.image_format
+        image_format, (image,) = self._plan.recipes[0].image_format, loaded.images.values()
         path = folder / case.patient_id / f"{case.image_id}.{image_format}"
         try:
             path.parent.mkdir(exist_ok=True)
-            write_atomically(path, encode_image(on_host(loaded.image), image_format))
+            write_atomically(path, encode_image(on_host(image), image_format))
         except OSError as error:
             raise RunError(f"cannot write {path}: {error.strerror}") from error
 
@@ -146,9 +153,10 @@ def _outcome(task: Task, case: Case, loaded: Loaded) -> Outcome:
         return Outcome(case.key, "failed", loaded.error, loaded.decoder)
     preview: Any = None
     if case.key in task.previews:
-        height, width = loaded.image.shape
+        image = on_host(next(iter(loaded.images.values())))
+        height, width = image.shape
         size = max(1, width * _PREVIEW_HEIGHT // height), _PREVIEW_HEIGHT
-        preview = cv2.resize(on_host(loaded.image), size, interpolation=cv2.INTER_AREA)
+        preview = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     return Outcome(case.key, "prepared", loaded.note, loaded.decoder, preview=preview)
 
 
@@ -159,7 +167,6 @@ def _counted(ballots: list[Ballot]) -> list[Outcome]:
             status="failed" if ballot.failure else "scored",
             reason=ballot.failure or ballot.key.reason,
             scores=ballot.scores,
-            positive=ballot.positive,
         )
         for ballot in ballots
     ]

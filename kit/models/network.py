@@ -1,36 +1,24 @@
-"""A member's timm network, from pixels to a probability. Importing this module loads PyTorch."""
+"""A member's network, from pixels to a probability. Importing this module loads PyTorch."""
 
 from pathlib import Path
 
 import timm
 import torch
-from safetensors.torch import load_file
 
 from kit.errors import InputError, describe
 from kit.fields import nearest
-from kit.models.ensemble import Member
+from kit.models.checkpoint import differences, read_weights
+from kit.models.member import Member
+from kit.models.program import Program
+from kit.preprocess.recipe import Recipe
 
 
 class Scorer(torch.nn.Module):
     """uint8 images of shape (batch, height, width) to float32 probabilities."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, network: torch.nn.Module) -> None:
         super().__init__()
-        # A name alone: timm would download from a hub for "hf-hub:...".
-        if ":" in member.network or not timm.is_model(member.network):
-            raise InputError(
-                f"member {member.name}: timm has no network {member.network!r}; "
-                f"did you mean {nearest(member.network, timm.list_models())!r}?"
-            )
-        try:
-            self.network = timm.create_model(
-                member.network, in_chans=member.channels, num_classes=1, global_pool=member.pool
-            )
-        except Exception as error:
-            raise InputError(
-                f"member {member.name}: timm cannot build network {member.network!r} "
-                f"with pool {member.pool!r} ({describe(error)})"
-            ) from error
+        self.network, self._sigmoid = network, member.sigmoid
         for name, values in (("mean", member.mean), ("std", member.std)):
             per_channel = torch.tensor(values).expand(member.channels)
             self.register_buffer(name, per_channel.reshape(1, -1, 1, 1).clone())
@@ -40,20 +28,51 @@ class Scorer(torch.nn.Module):
         return inputs.contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.network(self.normalise(images)).float().sigmoid().flatten()
+        outputs = self.network(self.normalise(images)).float().flatten()
+        return outputs.sigmoid() if self._sigmoid else outputs
 
 
-def load_scorer(member: Member, folder: Path) -> Scorer:
-    scorer, path = Scorer(member), folder / member.weights
+def create_network(member: Member) -> torch.nn.Module:
+    """The member's timm network, with random weights."""
+    # A name alone: timm would download from a hub for "hf-hub:...".
+    if ":" in member.network or not timm.is_model(member.network):
+        raise InputError(
+            f"member {member.name}: timm has no network {member.network!r}; "
+            f"did you mean {nearest(member.network, timm.list_models())!r}?"
+        )
     try:
-        if path.suffix.lower() == ".safetensors":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        scorer.network.load_state_dict(state)
+        return timm.create_model(
+            member.network, in_chans=member.channels, num_classes=1, global_pool=member.pool
+        )
     except Exception as error:
         raise InputError(
-            f"member {member.name}: the weights {path} do not load into {member.network} with "
-            f"{member.channels} channel(s) ({describe(error)})"
+            f"member {member.name}: timm cannot build network {member.network!r} "
+            f"with pool {member.pool!r} ({describe(error)})"
         ) from error
-    return scorer.eval().requires_grad_(False).to(memory_format=torch.channels_last)
+
+
+def fill_network(
+    network: torch.nn.Module, member: Member, state: dict[str, torch.Tensor], path: Path
+) -> None:
+    if found := differences(state, network.state_dict()):
+        raise InputError(
+            f"member {member.name}: the weights {path} do not load into {member.network} with "
+            f"{member.channels} channel(s), {member.pool} pooling and one output: "
+            + "; ".join(found)
+        )
+    network.load_state_dict(state)
+
+
+def load_scorer(member: Member, folder: Path, recipe: Recipe, device: str = "cpu") -> Scorer:
+    path = folder / member.for_torch
+    if member.program:
+        network = Program(path, recipe, device)
+        if network.layout.channels != member.channels:
+            raise InputError(
+                f"member {member.name}: {path} takes {network.layout.channels} channel(s), "
+                f"but channels is {member.channels}"
+            )
+    else:
+        network = create_network(member).eval().to(memory_format=torch.channels_last)
+        fill_network(network, member, read_weights(path, network.state_dict()).state, path)
+    return Scorer(member, network).requires_grad_(False).to(device)

@@ -1,22 +1,21 @@
-"""Scoring an ONNX graph on the CPU."""
+"""Scoring an ONNX graph with ONNX Runtime, on the CPU or through its CUDA provider."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kit.errors import InputError, describe, require
+from kit.errors import InputError, UnavailableError, describe, require
+from kit.models.layout import Layout, in_batches, on_host, read_layout
+from kit.models.probe import check_runner
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
+from kit.settings import Settings
 
-_TYPES = {"float": "f4", "float16": "f2", "double": "f8", "uint8": "u1", "int32": "i4"}
-
-
-def on_host(image: Any) -> NDArray[np.uint8]:
-    return image if isinstance(image, np.ndarray) else image.get()
+_TYPES = {"float": "float32", "double": "float64"}
+_CUDA = "CUDAExecutionProvider"
 
 
 @contextmanager
@@ -26,66 +25,103 @@ def open_onnx(path: Path, recipe: Recipe, threads: int) -> Iterator[tuple[Runner
     A graph with a free batch size gets one image at a time. At this image size one already
     fills every core, and a batch would only multiply the memory.
     """
-    session = _load(path, threads)
+    session = _on_cpu(path, threads)
     if len(session.get_inputs()) != 1:
         raise InputError(f"{path} has {len(session.get_inputs())} inputs; it must have one")
     (source,) = session.get_inputs()
-    dtype = _TYPES.get(source.type.removeprefix("tensor(").removesuffix(")"))
-    if dtype is None:
-        raise InputError(f"{path} takes {source.type}, which is not a type for pixels")
-    batch_size, shape, channel_axis = _layout(path, source.shape, recipe)
+    dtype = source.type.removeprefix("tensor(").removesuffix(")")
+    layout = read_layout(path, source.shape, _TYPES.get(dtype, dtype), recipe)
+    size = layout.batch_size or 1
 
-    def run(images: Sequence[Any]) -> NDArray[np.float32]:
-        scores = []
-        for first in range(0, len(images), batch_size):
-            part = images[first : first + batch_size]
-            batch = np.empty((batch_size, *shape), dtype)
-            for slot in range(batch_size):  # Spare slots repeat an image: zeros could give NaN.
-                batch[slot] = np.expand_dims(on_host(part[slot % len(part)]), channel_axis)
-            output = np.asarray(session.run(None, {source.name: batch})[0], np.float32)
-            if output.size != batch_size:
-                raise InputError(
-                    f"{path} returns shape {output.shape} for {batch_size} image(s); "
-                    "it must return one probability for each"
-                )
-            scores.append(output.ravel()[: len(part)])
-        return np.concatenate(scores)
+    def score(images: Sequence[Any]) -> Any:
+        batch = np.empty((size, *layout.shape), layout.dtype)
+        layout.fill(batch, [on_host(image) for image in images])
+        return session.run(None, {source.name: batch})[0]
 
-    try:
-        run([np.zeros((recipe.height, recipe.width), np.uint8)])
-    except InputError:
-        raise
-    except Exception as error:
-        size = f"{recipe.height}x{recipe.width}"
-        raise InputError(f"{path} fails on a {size} image ({describe(error)})") from error
-    yield run, batch_size
+    yield in_batches(path, score, size), size
 
 
-def _load(path: Path, threads: int) -> Any:
+@contextmanager
+def open_onnx_gpu(
+    path: Path, recipe: Recipe, settings: Settings, reference: Callable[[], float]
+) -> Iterator[tuple[Runner, int]]:
+    """`reference` gives the score that the probe image must get."""
     runtime = require("onnxruntime")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Members take turns, so none may keep its activations or spin on the cores between calls.
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if _CUDA not in runtime.get_available_providers():
+        raise UnavailableError("it has no CUDA provider; install onnxruntime-gpu in its place")
+    from kit.models.graph.files import load_graph, pin_layout
+    from kit.models.graph.half import to_half
+
+    model = load_graph(path)
+    layout = pin_layout(model, path, recipe)
+    size, expected = layout.batch_size or settings.batch_size, reference()
+    try:
+        content = (to_half(model) if settings.precision == "fp16" else model).SerializeToString()
+        run = in_batches(path, _cuda_scorer(runtime, content, layout, size), size)
+        del model, content
+        check_runner(run, size, recipe, expected)
+    except Exception as error:
+        raise UnavailableError(describe(error)) from error
+    yield run, size
+
+
+def run_once(path: Path, values: Any, layout: Layout) -> float:
+    """The output for one input that is not pixels, such as a normalised image."""
+    session, size = _on_cpu(path, threads=0), layout.batch_size or 1
+    batch = np.broadcast_to(values, (size, *layout.shape)).astype(layout.dtype, order="C")
+    try:
+        output = session.run(None, {session.get_inputs()[0].name: batch})[0]
+    except Exception as error:
+        raise InputError(f"{path} fails on shape {batch.shape} ({describe(error)})") from error
+    return float(np.ravel(output)[0])
+
+
+def _on_cpu(path: Path, threads: int) -> Any:
+    runtime = require("onnxruntime")
+    options = _options(runtime, threads)
+    options.enable_cpu_mem_arena = False  # Members take turns, so none keeps its activations.
     try:
         return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise InputError(f"ONNX Runtime cannot load {path} ({describe(error)})") from error
 
 
-def _layout(path: Path, declared: list[Any], recipe: Recipe) -> tuple[int, tuple[int, ...], int]:
-    """The batch size, the shape of one image, and its channel axis."""
-    sizes = [size if isinstance(size, int) and size > 0 else None for size in declared]
-    if len(sizes) == 4:
-        for axis in (0, 2):
-            if (channels := sizes[1 + axis]) not in (1, 3):
-                continue
-            shape = [recipe.height, recipe.width]
-            shape.insert(axis, channels or 1)
-            if all(size in (None, wanted) for size, wanted in zip(sizes[1:], shape, strict=True)):
-                return sizes[0] or 1, tuple(shape), axis
-    raise InputError(
-        f"{path} takes {declared}, but the recipe's height and width are "
-        f"{recipe.height}x{recipe.width}; it must be NCHW or NHWC with 1 or 3 channels"
-    )
+def _options(runtime: Any, threads: int) -> Any:
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _cuda_scorer(
+    runtime: Any, content: bytes, layout: Layout, size: int
+) -> Callable[[Sequence[Any]], Any]:
+    runtime.preload_dlls()  # Finds CUDA and cuDNN where pip puts them.
+    provider = {"use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}
+    provider |= {"cudnn_conv_algo_search": "HEURISTIC"}
+    options = _options(runtime, threads=1)
+    options.enable_mem_pattern = False
+    session = runtime.InferenceSession(content, options, providers=[(_CUDA, provider)])
+    if _CUDA not in session.get_providers():  # It only logs that, and goes on with the CPU.
+        raise UnavailableError("its CUDA provider does not load; it must match CUDA and cuDNN")
+    session.disable_fallback()
+    source, result = session.get_inputs()[0].name, session.get_outputs()[0].name
+    each_run = runtime.RunOptions()  # Members take turns, so none keeps its activations.
+    each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
+    shape = size, *layout.shape
+
+    def score(images: Sequence[Any]) -> Any:
+        if all(isinstance(image, np.ndarray) for image in images):
+            layout.fill(batch := np.empty(shape, layout.dtype), images)
+            return session.run([result], {source: batch}, each_run)[0]
+        cupy = require("cupy")
+        on_gpu = cupy.empty(shape, layout.dtype)
+        layout.fill(on_gpu, [cupy.asarray(image) for image in images])
+        cupy.cuda.get_current_stream().synchronize()
+        binding = session.io_binding()
+        binding.bind_input(source, "cuda", 0, on_gpu.dtype, shape, on_gpu.data.ptr)
+        binding.bind_output(result, "cpu")
+        session.run_with_iobinding(binding, each_run)
+        return binding.copy_outputs_to_cpu()[0]
+
+    return score

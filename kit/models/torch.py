@@ -1,4 +1,4 @@
-"""Scoring timm weights with PyTorch: FP16 CUDA graphs on the GPU, float32 on the CPU."""
+"""Scoring with PyTorch: CUDA graphs on the GPU, float32 on the CPU."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,11 @@ import platformdirs
 from numpy.typing import NDArray
 
 from kit.errors import TORCH_REMEDY, InputError, UnavailableError, describe, require
-from kit.models.ensemble import Member
-from kit.models.onnxruntime import on_host
+from kit.models.layout import in_batches, on_host
+from kit.models.member import Member
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
+from kit.settings import Settings
 
 
 def import_torch() -> Any:
@@ -29,66 +30,74 @@ def import_torch() -> Any:
 def open_torch_cpu(
     member: Member, folder: Path, recipe: Recipe, threads: int
 ) -> Iterator[tuple[Runner, int]]:
+    """With `threads` 0, PyTorch chooses."""
     torch = import_torch()
     from kit.models.network import load_scorer
 
-    torch.set_num_threads(threads)
-    scorer = load_scorer(member, folder)
+    if threads:
+        torch.set_num_threads(threads)
+    scorer = load_scorer(member, folder, recipe)
+    size = scorer.network.fewest if member.program else 1
 
-    def run(images: Sequence[Any]) -> NDArray[np.float32]:
+    def score(images: Sequence[Any]) -> Any:
+        batch = np.stack([on_host(images[slot % len(images)]) for slot in range(size)])
         with torch.inference_mode():
-            scores = [scorer(torch.tensor(on_host(image))[None]) for image in images]
-        return torch.cat(scores).numpy()
+            return scorer(torch.from_numpy(batch)).numpy()
 
-    try:
-        run([np.zeros((recipe.height, recipe.width), np.uint8)])
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"member {member.name} fails on an image ({describe(error)})") from error
-    yield run, 1
+    yield in_batches(f"member {member.name}", score, size), size
 
 
 class TorchGpu:
-    """What the members on one GPU share: an input batch, a stream and activation memory.
+    """What the members on one GPU share: input batches, a stream and activation memory.
 
     Each member is captured as a CUDA graph, so a batch is one launch and needs no Python while
     other threads decode. Capturing must be over before those threads start.
     """
 
-    def __init__(self, recipe: Recipe, batch_size: int, *, compiled: bool) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._torch = torch = import_torch()
         if not torch.cuda.is_available():
             raise UnavailableError(f"PyTorch {torch.__version__} cannot use this GPU")
         self.notes: list[str] = []
-        self._compiled = compiled
+        self._batch_size, self._compiled = settings.batch_size, settings.compile
+        self._half = settings.precision == "fp16"
+        torch.backends.cudnn.allow_tf32 = self._half  # TF32 has only the digits of FP16.
         self._stream = torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()
-        shape = batch_size, recipe.height, recipe.width
-        with torch.cuda.stream(self._stream):
-            self._batch = torch.zeros(shape, dtype=torch.uint8, device="cuda")
+        self._batches: dict[tuple[int, int, int], Any] = {}
 
     @contextmanager
-    def open(self, member: Member, folder: Path) -> Iterator[tuple[Runner, int]]:
+    def open(self, member: Member, folder: Path, recipe: Recipe) -> Iterator[tuple[Runner, int]]:
         from kit.models.network import load_scorer
 
-        torch, batch = self._torch, self._batch
-        scorer = load_scorer(member, folder)
-        for layer in scorer.modules():  # Normalisation layers keep their float32.
-            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
-                layer.half()
+        torch = self._torch
         try:
-            graph, output = self._capture(scorer, member)
+            with torch.cuda.stream(self._stream):
+                scorer = load_scorer(member, folder, recipe, "cuda")
+                for layer in scorer.modules():  # Normalisation layers keep their float32.
+                    if self._half and isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                        layer.half()
+                size = max(self._batch_size, scorer.network.fewest if member.program else 1)
+                batch = self._batch(size, recipe.height, recipe.width)
+                graph, output = self._capture(scorer, batch, member)
         except torch.OutOfMemoryError as error:
             raise InputError(
-                f"member {member.name}: batch size {len(batch)} does not fit the GPU; lower it"
+                f"member {member.name}: batch size {self._batch_size} does not fit the GPU; "
+                "lower it"
             ) from error
         except (RuntimeError, AssertionError) as error:
             raise UnavailableError(f"PyTorch fails on the GPU ({describe(error)})") from error
+        if len(output) != size:
+            raise InputError(
+                f"member {member.name} returns {len(output)} values for {size} image(s); "
+                "it must return one score for each"
+            )
 
         def run(images: Sequence[Any]) -> NDArray[np.float32]:
             with torch.cuda.stream(self._stream):
                 scores = torch.empty(len(images), device="cuda")
-                for first in range(0, len(images), len(batch)):
-                    part = images[first : first + len(batch)]
+                for first in range(0, len(images), size):
+                    part = images[first : first + size]
                     tensors = [torch.as_tensor(image, device="cuda") for image in part]
                     torch.stack(tensors, out=batch[: len(part)])
                     graph.replay()
@@ -99,26 +108,31 @@ class TorchGpu:
                 done.synchronize()
                 return scores.cpu().numpy()
 
-        yield run, len(batch)  # `scorer` lives on here; the graph holds only its addresses.
+        yield run, size  # `scorer` lives on here; the graph holds only its addresses.
 
-    def _capture(self, scorer: Any, member: Member) -> tuple[Any, Any]:
+    def _batch(self, count: int, height: int, width: int) -> Any:
+        if (shape := (count, height, width)) not in self._batches:
+            self._batches[shape] = self._torch.zeros(shape, dtype=self._torch.uint8, device="cuda")
+        return self._batches[shape]
+
+    def _capture(self, scorer: Any, batch: Any, member: Member) -> tuple[Any, Any]:
         torch = self._torch
-        autocast = torch.autocast("cuda", torch.float16, cache_enabled=False)
-        with torch.cuda.stream(self._stream), torch.no_grad(), autocast:
-            forward = self._warmed_up(scorer.cuda(), member)
+        autocast = torch.autocast("cuda", torch.float16, enabled=self._half, cache_enabled=False)
+        with torch.no_grad(), autocast:
+            forward = self._warmed_up(scorer, batch, member)
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
-                output = forward(self._batch)
+                output = forward(batch)
         return graph, output
 
-    def _warmed_up(self, scorer: Any, member: Member) -> Any:
+    def _warmed_up(self, scorer: Any, batch: Any, member: Member) -> Any:
         torch = self._torch
         if self._compiled:
             # Weights are inputs to the compiled code, so one architecture compiles once.
             forward = torch.compile(scorer, dynamic=False)
             try:
                 with torch._dynamo.config.patch(recompile_limit=64):
-                    forward(self._batch)
+                    forward(batch)
                 return forward
             except torch.OutOfMemoryError:
                 raise
@@ -127,5 +141,5 @@ class TorchGpu:
                 self.notes.append(
                     f"{member.name} and later members run uncompiled ({describe(error)})"
                 )
-        scorer(self._batch)
+        scorer(batch)
         return scorer

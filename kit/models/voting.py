@@ -1,13 +1,15 @@
-"""The vote, with exact early stopping."""
+"""Passing images through the members, with exact early stopping for a vote."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.models.ensemble import Member
+from kit.models.member import Member
+from kit.models.rules import above
+from kit.preprocess.recipe import Recipe
 
 Runner = Callable[[Sequence[Any]], NDArray[np.float32]]
 """From uint8 images, NumPy or CuPy, to one score for each."""
@@ -16,6 +18,7 @@ Runner = Callable[[Sequence[Any]], NDArray[np.float32]]
 @dataclass(frozen=True)
 class Voter:
     member: Member
+    recipe: Recipe
     run: Runner
     batch_size: int = 1
     """The runner takes any number of images, but wastes least on a multiple of this."""
@@ -23,25 +26,24 @@ class Voter:
 
 @dataclass
 class Ballot:
-    """One image on its way through the members."""
+    """One file on its way through the members."""
 
     key: Any
-    image: Any
+    images: Mapping[Recipe, Any]
     scores: dict[str, float] = field(default_factory=dict)
     yes: int = 0
-    positive: bool = False
     failure: str = ""
 
 
 class Election:
     """Passes images from voter to voter, in the order given.
 
-    With `early_stop`, an image leaves once the remaining votes cannot change its result. The
+    With `stop_at`, an image leaves once it has that many votes or can no longer get them. The
     few that go on wait for company from later calls, so that late voters get full batches too.
     """
 
-    def __init__(self, voters: Sequence[Voter], min_votes: int, *, early_stop: bool) -> None:
-        self._voters, self._min_votes, self._early_stop = voters, min_votes, early_stop
+    def __init__(self, voters: Sequence[Voter], stop_at: int | None) -> None:
+        self._voters, self._stop_at = voters, stop_at
         self._waiting: list[list[Ballot]] = [[] for _ in voters]
 
     def add(self, ballots: Iterable[Ballot]) -> list[Ballot]:
@@ -59,12 +61,12 @@ class Election:
             if not count:
                 continue
             ballots, queue[:] = queue[:count], queue[count:]
-            scores = voter.run([ballot.image for ballot in ballots])
+            scores = voter.run([ballot.images[voter.recipe] for ballot in ballots])
             remaining = len(self._voters) - position - 1
             for ballot, score in zip(ballots, scores, strict=True):
                 self._record(ballot, voter.member, np.float32(score))
-                settled = ballot.positive or ballot.yes + remaining < self._min_votes
-                if ballot.failure or not remaining or (settled and self._early_stop):
+                settled = self._stop_at and not ballot.yes < self._stop_at <= ballot.yes + remaining
+                if ballot.failure or not remaining or settled:
                     decided.append(ballot)
                 else:
                     self._waiting[position + 1].append(ballot)
@@ -74,9 +76,11 @@ class Election:
         ballot.scores[member.name] = float(score)
         if not np.isfinite(score):
             ballot.failure = f"{member.name} gave a non-finite score ({score})"
-        elif not -1e-5 <= score <= 1 + 1e-5:  # Fast sigmoids overshoot by a rounding error.
+        elif not is_probability(score):
             ballot.failure = f"{member.name} gave {score}, not a probability; is a sigmoid missing?"
-        else:
-            # In float32, so that a score of 0.3 is not above a threshold of 0.3.
-            ballot.yes += bool(score > np.float32(member.threshold))
-        ballot.positive = not ballot.failure and ballot.yes >= self._min_votes
+        elif self._stop_at:
+            ballot.yes += above(score, member.threshold)
+
+
+def is_probability(score: Any) -> Any:
+    return (score >= -1e-5) & (score <= 1 + 1e-5)  # Fast sigmoids overshoot by a rounding error.

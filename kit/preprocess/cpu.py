@@ -1,61 +1,94 @@
 """Preprocessing on the CPU, with OpenCV."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from kit.cases import Hints
 from kit.decode.cpu import decode
 from kit.decode.dicom import read_dicom
 from kit.decode.header import Header
-from kit.preprocess.geometry import Placement, Side, Sums, find_side, place
+from kit.errors import InputError
+from kit.fields import convert
+from kit.preprocess.geometry import CellSums, Placement, Question, RowSums, decide
 from kit.preprocess.intensity import grey_image, grey_table
+from kit.preprocess.profile import Sums
 from kit.preprocess.recipe import CLAHE_CLIP, CLAHE_TILES, JPEG_QUALITY, Recipe
 
 Image = NDArray[Any]
 _STRIP = 64  # rows squared at a time, to stay in the cache
+_INTERPOLATION = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR}
 
 
-def prepare_image(path: str | os.PathLike[str], recipe: Recipe | None = None) -> Image:
-    """The uint8 model input for a DICOM file, height by width."""
-    dicom = read_dicom(path)
-    return preprocess(decode(dicom)[0], dicom.header, recipe or Recipe())[0]
+def prepare_image(
+    path: str | os.PathLike[str],
+    recipe: Recipe | None = None,
+    *,
+    laterality: str = "",
+    box: Sequence[float] | None = None,
+) -> Image:
+    """The uint8 model input for a DICOM file, height by width.
+
+    `laterality` (L or R) and `box` (x0, y0, x1, y1) stand in for the tables of a run.
+    """
+    corners = None if box is None else tuple(convert("box", value, float) for value in box)
+    if corners is not None and len(corners) != 4:
+        raise InputError(f"box must be x0, y0, x1, y1, got {box!r}")
+    dicom, hints = read_dicom(path), Hints(laterality.strip().upper(), corners)
+    return preprocess(decode(dicom)[0], dicom.header, recipe or Recipe(), hints)[0]
 
 
-def preprocess(pixels: Image, header: Header, recipe: Recipe) -> tuple[Image, str]:
-    """The model input for stored values, and a note if anything in the header was ignored."""
-    grey, note = to_grey(pixels, header)
-    canvas = apply_placement(grey, find_placement(grey, recipe))
-    image = cv2.resize(canvas, (recipe.width, recipe.height), interpolation=cv2.INTER_AREA)
+def preprocess(
+    pixels: Image, header: Header, recipe: Recipe, hints: Hints = Hints()
+) -> tuple[Image, str]:
+    """The model input for stored values, and a note if the recipe was not followed exactly."""
+    grey, note = to_grey(pixels, header, recipe)
+    placement = find_placement(grey, header, recipe, hints)
+    image = apply_placement(grey, placement, recipe)
     if recipe.clahe:
         image = cv2.createCLAHE(CLAHE_CLIP, (CLAHE_TILES, CLAHE_TILES)).apply(image)
     if recipe.equalize:
         image = cv2.equalizeHist(image)
     if recipe.image_format == "jpg":
         image = jpeg_round_trip(image)
-    return image, note
+    return image, "; ".join(filter(None, (note, *placement.notes)))
 
 
-def to_grey(pixels: Image, header: Header) -> tuple[Image, str]:
+def to_grey(pixels: Image, header: Header, recipe: Recipe) -> tuple[Image, str]:
     if pixels.dtype.kind == "f" or pixels.itemsize > 2:
-        return grey_image(header, pixels)
+        return grey_image(header, recipe, pixels)
     low, high = (int(value) for value in cv2.minMaxLoc(pixels)[:2])
-    levels, note = grey_table(header, low, high, lambda: np.unique(pixels))
+    levels, note = grey_table(header, recipe, low, high, lambda: np.unique(pixels))
     table = np.zeros(256**pixels.itemsize, np.uint8)
     table[np.arange(low, high + 1)] = levels  # Negative values wrap, as they do in the view.
     return cv2.LUT(pixels.view(f"u{pixels.itemsize}"), table), note
 
 
-def find_placement(grey: Image, recipe: Recipe) -> Placement:
-    height, width = grey.shape
-    column_sums = [
-        cv2.reduce(grey, 0, operation, dtype=cv2.CV_32S).ravel()
-        for operation in (cv2.REDUCE_SUM, cv2.REDUCE_SUM2)
-    ]
-    side = find_side(np.stack(column_sums), height, recipe)
-    return place(side, _row_sums(grey[:, side.columns(width)]), width, recipe)
+def find_placement(grey: Image, header: Header, recipe: Recipe, hints: Hints) -> Placement:
+    questions, answer = decide(header, recipe, hints), None
+    try:
+        while True:
+            answer = _measure(grey, questions.send(answer))
+    except StopIteration as decided:
+        return decided.value
+
+
+def _measure(grey: Image, question: Question) -> NDArray[Any]:
+    if isinstance(question, RowSums):
+        return _row_sums(grey[:, question.start : question.stop])
+    if isinstance(question, CellSums):
+        tops, lefts = (range(0, side, question.size) for side in grey.shape)
+        bands = [_down(grey[top : top + question.size], cv2.REDUCE_SUM) for top in tops]
+        return np.add.reduceat(bands, lefts, axis=1)
+    return np.stack([_down(grey, cv2.REDUCE_SUM), _down(grey, cv2.REDUCE_SUM2)])
+
+
+def _down(grey: Image, operation: int) -> NDArray[Any]:
+    return cv2.reduce(grey, 0, operation, dtype=cv2.CV_32S).ravel()
 
 
 def _row_sums(grey: Image) -> Sums:
@@ -68,13 +101,16 @@ def _row_sums(grey: Image) -> Sums:
     return np.stack([totals, np.concatenate(squares)])
 
 
-def apply_placement(grey: Image, placement: Placement) -> Image:
-    columns = Side(placement.flip, placement.right).columns(grey.shape[1])
-    crop = grey[placement.top : placement.bottom, columns]
+def apply_placement(grey: Image, placement: Placement, recipe: Recipe) -> Image:
+    crop = grey[placement.crop.slices]
     if placement.flip:
         crop = cv2.flip(crop, 1)
     rows, right = placement.pad_rows, placement.pad_right
-    return cv2.copyMakeBorder(crop, rows, rows, 0, right, cv2.BORDER_CONSTANT, value=0)
+    canvas = cv2.copyMakeBorder(crop, rows, rows, 0, right, cv2.BORDER_CONSTANT, value=0)
+    image, frame = np.zeros((recipe.height, recipe.width), np.uint8), placement.frame
+    interpolation = _INTERPOLATION[recipe.resize]
+    image[frame.slices] = cv2.resize(canvas, frame.shape[::-1], interpolation=interpolation)
+    return image
 
 
 def encode_image(image: Image, image_format: str) -> bytes:

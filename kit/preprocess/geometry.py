@@ -1,85 +1,145 @@
-"""Flip, crop and padding, decided from integer sums of the grey image's columns and rows.
+"""Flip, crop and padding, decided from integer sums of the grey image.
 
-It takes two steps, because rows are measured only across the columns that hold the breast.
-Roundings, and the clipping of the crop at the top alone, are what trained models expect.
+`decide` never sees a pixel. It asks for the sums that its recipe needs, one set at a time, so the
+CPU can answer at once and the GPU can answer for a whole batch in step.
 """
 
+from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from kit.cases import Hints
+from kit.decode.header import Header
 from kit.errors import ImageError
+from kit.preprocess import otsu, profile
 from kit.preprocess.recipe import Recipe
 
-COLUMN_THRESHOLD = 0.05  # of the profile's peak
-ROW_THRESHOLD = 0.10
 MAX_CANVAS_PIXELS = 2**30
-
-Sums = NDArray[Any]
-"""Shape (2, lines): for each line, the sum of its grey levels and the sum of their squares."""
+_FRACTIONS_UP_TO = 2  # No breast ends within two pixels of the corner.
+_OVERHANG = 0.05  # of a side; detectors overshoot by less
+_SIDES = {"L": False, "LEFT": False, "R": True, "RIGHT": True}
 
 
 @dataclass(frozen=True)
-class Side:
-    """Which way the breast faces, and how far it reaches from the chest wall."""
+class ColumnSums:
+    """Answered with `profile.Sums`."""
 
-    flip: bool
-    reach: int
 
-    def columns(self, width: int) -> slice:
-        """The breast's columns in the image as stored."""
-        return slice(width - self.reach, width) if self.flip else slice(0, self.reach)
+@dataclass(frozen=True)
+class RowSums:
+    """Answered with `profile.Sums`, taken across these columns of the image as stored."""
+
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class CellSums:
+    """Answered with the sum of each square cell. Those at the bottom and right may be cut."""
+
+    size: int
+
+
+Question = ColumnSums | RowSums | CellSums
+
+
+class Box(NamedTuple):
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """After the flip, keep `[top:bottom, :right]` and add black above, below and to the right."""
+    """Cut out `crop`, mirror it if `flip`, add black, and resize that canvas into `frame`."""
 
+    crop: Box
+    """In the image as stored."""
     flip: bool
-    top: int
-    bottom: int
-    right: int
     pad_rows: int
     """Added above, and again below."""
     pad_right: int
+    frame: Box
+    """In the model input, which is black around it."""
+    notes: tuple[str, ...]
 
     @property
     def canvas(self) -> tuple[int, int]:
         """Height and width before resizing."""
-        return self.bottom - self.top + 2 * self.pad_rows, self.right + self.pad_right
+        height, width = self.crop.shape
+        return height + 2 * self.pad_rows, width + self.pad_right
 
 
-def find_side(column_sums: Sums, height: int, recipe: Recipe) -> Side:
-    totals = column_sums[0].astype(np.int64)
-    width = len(totals)
-    edge = max(1, int(width * 0.10))
-    flip = bool(totals[-edge:].sum() > totals[:edge].sum())
+def decide(header: Header, recipe: Recipe, hints: Hints) -> Generator[Question, Any, Placement]:
+    height, width, notes = header.rows, header.columns, []
+    flip: bool | None = False if recipe.flip == "none" else None
+    if recipe.flip == "laterality":
+        flip = _SIDES.get(hints.laterality, _SIDES.get(header.laterality))
+        if flip is None:
+            notes.append("neither the table nor the file says L or R, so flipped by edge sums")
+    if flip is None or recipe.crop == "profile":
+        column_sums = yield ColumnSums()
+        wall_right = profile.wall_is_right(column_sums)
+        flip = wall_right if flip is None else flip
+
     if recipe.crop == "none":
-        return Side(flip, width)
-    strength = profile(column_sums[:, ::-1] if flip else column_sums, height)
-    peak = int(strength[: max(1, int(width * 0.75))].argmax())
-    faint = np.flatnonzero(strength[peak:] < strength.max() * COLUMN_THRESHOLD)
-    reach = peak + int(faint[0]) if len(faint) else width - 1
-    # Nothing near the chest wall: keep the full width rather than nothing.
-    return Side(flip, reach or width)
+        crop = Box(0, height, 0, width)
+    elif recipe.crop == "profile":
+        reach = profile.breast_reach(column_sums[:, ::-1] if wall_right else column_sums, height)
+        row_sums = yield RowSums(*_from_wall(reach, width, wall_right))
+        top, bottom = profile.breast_rows(row_sums, reach)
+        if recipe.pad == "side":
+            # Grow towards the target's shape with real pixels before padding with black. The
+            # clipping at the top alone is what trained models expect.
+            rows, columns = _shortfall((bottom - top, reach), recipe)
+            reach = min(width, reach + columns)
+            top, bottom = max(0, top - rows), min(height, bottom + rows + max(0, rows - top))
+        crop = Box(top, bottom, *_from_wall(reach, width, wall_right))
+    elif recipe.crop == "boxes" and hints.box:
+        crop = _given_box(hints.box, height, width)
+    else:
+        notes += ["it has no box, so cropped by Otsu"] * (recipe.crop == "boxes")
+        cell_sums = yield CellSums(otsu.cell_size(height, width))
+        crop = Box(*otsu.largest_component(cell_sums, height, width))
+    return _fit(crop, flip, recipe, tuple(notes))
 
 
-def place(side: Side, row_sums: Sums, width: int, recipe: Recipe) -> Placement:
-    """`row_sums` are taken across `side.columns(width)`."""
-    height, aspect = row_sums.shape[1], recipe.height / recipe.width
-    top, bottom, right = 0, height, width
-    if recipe.crop == "profile":
-        top, bottom = _breast_rows(profile(row_sums, side.reach))
-        right = side.reach
-        # Grow the crop towards the target's shape with real pixels before padding with black.
-        rows, columns = _shortfall(bottom - top, right, aspect)
-        right = min(width, right + columns)
-        top, bottom = max(0, top - rows), min(height, bottom + rows + max(0, rows - top))
-    rows, columns = _shortfall(bottom - top, right, aspect)
+def _from_wall(reach: int, width: int, wall_right: bool) -> tuple[int, int]:
+    return (width - reach, width) if wall_right else (0, reach)
+
+
+def _given_box(box: tuple[float, ...], height: int, width: int) -> Box:
+    sides = (width, height) * 2
+    units = (1,) * 4 if max(box) <= _FRACTIONS_UP_TO else sides
+    shares = [value / unit for value, unit in zip(box, units, strict=True)]
+    left, top, right, bottom = (
+        min(side, max(0, round(share * side))) for share, side in zip(shares, sides, strict=True)
+    )
+    if left >= right or top >= bottom or min(shares) < -_OVERHANG or max(shares) > 1 + _OVERHANG:
+        corners = ", ".join(f"{value:g}" for value in box)
+        raise ImageError(f"its box ({corners}) does not fit {height} rows and {width} columns")
+    return Box(top, bottom, left, right)
+
+
+def _fit(crop: Box, flip: bool, recipe: Recipe, notes: tuple[str, ...]) -> Placement:
+    rows, columns = _shortfall(crop.shape, recipe) if recipe.pad == "side" else (0, 0)
+    height, width = recipe.height, recipe.width
+    if recipe.pad == "center":
+        height = max(1, min(recipe.height, crop.shape[0] * recipe.width // crop.shape[1]))
+        width = max(1, min(recipe.width, crop.shape[1] * recipe.height // crop.shape[0]))
+    top, left = (recipe.height - height) // 2, (recipe.width - width) // 2
+    frame = Box(top, top + height, left, left + width)
     placement = Placement(
-        flip=side.flip, top=top, bottom=bottom, right=right, pad_rows=rows, pad_right=columns
+        crop=crop, flip=flip, pad_rows=rows, pad_right=columns, frame=frame, notes=notes
     )
     if placement.canvas[0] * placement.canvas[1] > MAX_CANVAS_PIXELS:
         raise ImageError(
@@ -88,28 +148,9 @@ def place(side: Side, row_sums: Sums, width: int, recipe: Recipe) -> Placement:
     return placement
 
 
-def profile(sums: Sums, length: int) -> NDArray[np.float64]:
-    """Smoothed brightness times smoothed deviation, for lines of `length` pixels."""
-    totals, squares = sums.astype(np.int64)
-    deviations = np.sqrt((length * squares - totals * totals) / length**2)
-    size = max(1, int(len(totals) * 0.01))
-    box = np.full(size, 1 / size)
-    return np.convolve(totals, box, "same") * np.convolve(deviations, box, "same")
-
-
-def _breast_rows(strength: NDArray[np.float64]) -> tuple[int, int]:
-    """The nearest faint rows on each side of the strongest row of the middle half."""
-    height = len(strength)
-    first = int(height * 0.25)
-    peak = first + int(strength[first : max(first + 1, int(height * 0.75))].argmax())
-    faint = np.flatnonzero(strength < strength.max() * ROW_THRESHOLD)
-    above, below = faint[faint < peak], faint[faint >= peak]
-    top, bottom = int(above[-1]) if len(above) else 0, int(below[0]) if len(below) else height
-    return (top, bottom) if top < bottom else (0, height)
-
-
-def _shortfall(height: int, width: int, aspect: float) -> tuple[int, int]:
-    """The rows to add on each side, or the columns to add, to reach height / width = aspect."""
+def _shortfall(shape: tuple[int, int], recipe: Recipe) -> tuple[int, int]:
+    """The rows to add on each side, or the columns to add, to reach the recipe's shape."""
+    (height, width), aspect = shape, recipe.height / recipe.width
     if height / width > aspect:
         return 0, int(height / aspect - width)
     return int(0.5 * (width * aspect - height)), 0

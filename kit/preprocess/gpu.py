@@ -1,4 +1,4 @@
-"""Preprocessing on the GPU. Only sums by row and column ever reach the host."""
+"""Preprocessing on the GPU. Only sums by row, column or cell ever reach the host."""
 
 import math
 import sys
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kit.cases import Hints
 from kit.decode.gpu import DevicePixels
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
 from kit.kernels import Kernels
-from kit.preprocess.geometry import Placement, Side, Sums, find_side, place
+from kit.preprocess.geometry import CellSums, Placement, Question, RowSums, decide
 from kit.preprocess.intensity import grey_table
 from kit.preprocess.recipe import CLAHE_CLIP, CLAHE_TILES, JPEG_QUALITY, Recipe
 
 _STRIP, _LANES = 64, 32  # rows for one thread of column_sums; threads for one row of row_sums
-_AREA, _BOX, _ENLARGE = range(3)
+_AREA, _BOX, _ENLARGE, _BILINEAR = range(4)
 _TAPS_WORDS = 5
 
 # ITU-T T.81, table K.1.
@@ -68,73 +69,64 @@ class GpuPreprocessor:
             raise UnavailableError(f"CuPy cannot build the kernels ({describe(error)})") from error
 
     def __call__(
-        self, batch: Sequence[DevicePixels], recipe: Recipe
+        self, batch: Sequence[tuple[DevicePixels, Hints]], recipe: Recipe
     ) -> list[DeviceInput | ImageError]:
-        """Each step is queued for the whole batch, so the host waits three times in all."""
+        """Each step is queued for the whole batch, so the host waits three times at most."""
         results: dict[int, DeviceInput | ImageError] = {}
+        greys, deciding = {}, [decide(pixels.header, recipe, hints) for pixels, hints in batch]
+        answers: dict[int, Any] = dict.fromkeys(range(len(batch)))
         with self._stream:
-            greys = {}
-            for index, pixels in enumerate(batch):
-                try:
-                    greys[index] = self._grey(pixels)
-                except ImageError as error:
-                    results[index] = error
-            columns = self._to_host([self._column_sums(grey) for grey in greys.values()])
-            sides = {
-                index: find_side(sums, batch[index].header.rows, recipe)
-                for index, sums in zip(greys, columns, strict=True)
-            }
-            rows = self._to_host([self._row_sums(greys[index], sides[index]) for index in greys])
-            for (index, grey), sums in zip(greys.items(), rows, strict=True):
-                try:
-                    placement = place(sides[index], sums, grey.pixels.header.columns, recipe)
-                except ImageError as error:
-                    results[index] = error
-                    continue
-                image = self._resize(grey, placement, recipe.height, recipe.width)
-                results[index] = DeviceInput(self._finish(image, recipe), placement, grey.note)
+            while answers:
+                queued = {}
+                for index, answer in answers.items():
+                    try:
+                        if index not in greys:
+                            greys[index] = self._grey(batch[index][0], recipe)
+                        queued[index] = self._measure(greys[index], deciding[index].send(answer))
+                    except StopIteration as decided:
+                        results[index] = self._apply(greys[index], decided.value, recipe)
+                    except ImageError as error:
+                        results[index] = error
+                answers = {index: self._cupy.asnumpy(sums) for index, sums in queued.items()}
             self._stream.synchronize()
         return [results[index] for index in range(len(batch))]
 
-    def _grey(self, pixels: DevicePixels) -> _Grey:
+    def _grey(self, pixels: DevicePixels, recipe: Recipe) -> _Grey:
         def occurring() -> NDArray[Any]:
             present = self._cupy.zeros(pixels.high + 1, bool)
             for strip in range(0, len(pixels.values), 1024):  # Indexing makes wide copies.
                 present[pixels.values[strip : strip + 1024].astype(np.int32)] = True
             return np.flatnonzero(self._cupy.asnumpy(present))
 
-        table, note = grey_table(pixels.header, pixels.low, pixels.high, occurring)
+        table, note = grey_table(pixels.header, recipe, pixels.low, pixels.high, occurring)
         return _Grey(pixels, self._cupy.asarray(table), note)
 
-    def _column_sums(self, grey: _Grey) -> Any:
-        height, width = grey.pixels.values.shape
-        sums = self._cupy.zeros((2, width), np.uint32)
-        threads = width * math.ceil(height / _STRIP)
-        self._launch("column_sums", threads, *grey.arguments, _STRIP, sums)
+    def _measure(self, grey: _Grey, question: Question) -> Any:
+        height, width = shape = grey.pixels.values.shape
+        if isinstance(question, RowSums):
+            sums, span = self._cupy.zeros((2, height), np.uint32), (question.start, question.stop)
+            self._launch("row_sums", height * _LANES, *grey.arguments, _LANES, *span, sums)
+        elif isinstance(question, CellSums):
+            sums = self._cupy.empty([math.ceil(side / question.size) for side in shape], np.uint32)
+            self._launch("cell_sums", sums.size, *grey.arguments, question.size, sums)
+        else:
+            sums = self._cupy.zeros((2, width), np.uint32)
+            threads = width * math.ceil(height / _STRIP)
+            self._launch("column_sums", threads, *grey.arguments, _STRIP, sums)
         return sums
 
-    def _row_sums(self, grey: _Grey, side: Side) -> Any:
-        height, width = grey.pixels.values.shape
-        sums, span = self._cupy.zeros((2, height), np.uint32), side.columns(width)
-        arguments = *grey.arguments, _LANES, span.start, span.stop, sums
-        self._launch("row_sums", height * _LANES, *arguments)
-        return sums
-
-    def _to_host(self, sums: list[Any]) -> list[Sums]:
-        return [self._cupy.asnumpy(each) for each in sums]
-
-    def _resize(self, grey: _Grey, placement: Placement, height: int, width: int) -> Any:
-        scales = [1 / (height / placement.canvas[0]), 1 / (width / placement.canvas[1])]
-        whole = all(abs(scale - round(scale)) < sys.float_info.epsilon for scale in scales)
-        mode = _ENLARGE if min(scales) < 1 else _BOX if whole else _AREA
-        taps = self._cupy.empty((height + width, _TAPS_WORDS), np.int32)
-        self._launch("resize_taps", len(taps), mode, *placement.canvas, height, width, taps)
-        image = self._cupy.empty((height, width), np.uint8)
-        pixels = grey.pixels
+    def _apply(self, grey: _Grey, placement: Placement, recipe: Recipe) -> DeviceInput:
+        canvas, frame, pixels = placement.canvas, placement.frame, grey.pixels
+        mode = _resize_mode(canvas, frame.shape, recipe)
+        taps = self._cupy.empty((sum(frame.shape), _TAPS_WORDS), np.int32)
+        self._launch("resize_taps", len(taps), mode, *canvas, *frame.shape, taps)
+        image = self._cupy.empty((recipe.height, recipe.width), np.uint8)
         source = pixels.values, pixels.header.columns, grey.table, pixels.low
-        crop = placement.flip, placement.top, placement.bottom, placement.right, placement.pad_rows
-        self._launch("resize", image.size, mode, *source, *crop, taps, height, width, image)
-        return image
+        crop = *placement.crop, placement.flip, placement.pad_rows
+        target = frame.top, frame.left, *frame.shape, recipe.width, image
+        self._launch("resize", image.size, mode, *source, *crop, taps, *target)
+        note = "; ".join(filter(None, (grey.note, *placement.notes)))
+        return DeviceInput(self._finish(image, recipe), placement, note)
 
     def _finish(self, image: Any, recipe: Recipe) -> Any:
         if recipe.clahe:
@@ -164,3 +156,12 @@ class GpuPreprocessor:
         arguments = image, *image.shape, tiles, tile_height, tile_width, counts
         self._launch("tile_histograms", tiles**2 * tile_height * tile_width, *arguments)
         return counts
+
+
+def _resize_mode(source: tuple[int, int], target: tuple[int, int], recipe: Recipe) -> int:
+    """Which of its algorithms OpenCV would take."""
+    scales = [1 / (after / before) for before, after in zip(source, target, strict=True)]
+    whole = all(abs(scale - round(scale)) < sys.float_info.epsilon for scale in scales)
+    if recipe.resize == "bilinear":
+        return _BOX if scales == [2, 2] else _BILINEAR
+    return _ENLARGE if min(scales) < 1 else _BOX if whole else _AREA

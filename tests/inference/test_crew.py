@@ -93,13 +93,13 @@ def test_an_interrupt_stops_the_workers(tmp_path):
 def test_a_decoder_that_dies_costs_one_file(tmp_path):
     (case,) = read_cases(write_data(tmp_path, good_rows(1)))
     pool = CpuPool(1, "dicomsdl")
-    assert not pool.submit(case.path, RECIPE).result().error
+    assert not pool.submit(case, (RECIPE,)).result().error
     (child,) = children()
     child.suspend()
-    doomed, following = pool.submit(case.path, RECIPE), pool.submit(case.path, RECIPE)
+    doomed, following = pool.submit(case, (RECIPE,)), pool.submit(case, (RECIPE,))
     os.kill(child.pid, 9)
     assert "died (SIGKILL)" in doomed.result().error
-    assert following.result().image.shape == (96, 64)
+    assert following.result().images[RECIPE].shape == (96, 64)
     pool.close()
 
 

@@ -40,7 +40,7 @@ def batches(emulated_gpu, monkeypatch):
 
 def open_loader(**settings):
     card, settings = Gpu("0", "emulated"), kit.Settings(**settings)
-    plan = Plan(settings=settings, recipe=RECIPE, ensemble=None, gpu=card, threads=1)
+    plan = Plan(settings=settings, recipes=(RECIPE,), ensemble=None, gpu=card, threads=1)
     return closing(loader.Loader(plan, Clock()))
 
 
@@ -53,7 +53,7 @@ def test_each_file_takes_the_path_that_it_can(tmp_path, batches):
     cases = read_cases(write_data(tmp_path, rows))
     with open_loader() as opened:
         chunks = [Chunk(cases[:-1]), Chunk(cases[-1:], retry=True)]
-        results = [pair for batch in opened.load(chunks, RECIPE) for pair in batch]
+        results = [pair for batch in opened.load(chunks, (RECIPE,)) for pair in batch]
         assert opened.notes == ["not using nvimgcodec: not installed"]
     assert [done.decoder for _, done in results] == [
         "dali",
@@ -64,7 +64,7 @@ def test_each_file_takes_the_path_that_it_can(tmp_path, batches):
         "pydicom",
     ]
     for case, done in results[:2] + results[3:]:
-        np.testing.assert_array_equal(done.image, kit.prepare_image(case.path, RECIPE))
+        np.testing.assert_array_equal(done.images[RECIPE], kit.prepare_image(case.path, RECIPE))
 
 
 def test_a_large_chunk_is_decoded_in_bounded_batches(tmp_path, batches, monkeypatch):
@@ -72,7 +72,7 @@ def test_a_large_chunk_is_decoded_in_bounded_batches(tmp_path, batches, monkeypa
     cases = read_cases(write_data(tmp_path, good_rows(9)))
     with open_loader() as opened:
         batches.clear()
-        assert sum(map(len, opened.load([Chunk(cases)], RECIPE))) == 9
+        assert sum(map(len, opened.load([Chunk(cases)], (RECIPE,)))) == 9
     assert batches == [3, 3, 3]
 
 

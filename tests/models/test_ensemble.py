@@ -16,7 +16,7 @@ def folder(tmp_path):
 def test_defaults(folder):
     members = [MEMBER | {"name": str(index)} for index in range(10)]
     ensemble = read_ensemble(write_ensemble(folder, members, recipe={}))
-    assert (ensemble.min_votes, ensemble.views) == (6, ("CC", "MLO"))
+    assert (ensemble.rules.votes_needed(ensemble.members), ensemble.views) == (6, ("CC", "MLO"))
     assert ensemble.recipe == kit.Recipe(1680, 960, "profile", False, False, "jpg")
     first = ensemble.members[0]
     assert (first.channels, first.pool, first.mean, first.std) == (1, "avg", (0,), (1,))
@@ -40,11 +40,11 @@ def test_defaults(folder):
         ([MEMBER | {"threshold": 30}], {}, "threshold must be from 0 to 1"),
         ([MEMBER | {"name": "status"}], {}, "name cannot be 'status'"),
         ([MEMBER | {"onnx": "b.onnx"}], {}, "onnx names 'b.onnx'"),
-        ([MEMBER | {"onnx": ""}], {}, "needs onnx, weights or engine"),
+        ([MEMBER | {"onnx": ""}], {}, "needs onnx, weights, program or engine"),
         ([MEMBER | {"weights": "a.onnx"}], {}, "weights needs network"),
         ([MEMBER | {"mean": [0.1, 0.2, 0.3]}], {}, "mean has 3 values"),
         ([MEMBER | {"std": 0}], {}, "std must be above 0"),
-        ([MEMBER | {"recipe": {"height": 512}}], {}, "recipe other than"),
+        ([MEMBER | {"recipe": {"height": 512}}], {}, "leaves out width, which could mean"),
     ],
 )
 def test_a_bad_field_is_named(folder, members, keys, message):

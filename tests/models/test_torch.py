@@ -69,7 +69,7 @@ def test_auto_falls_back_and_a_named_device_does_not(tmp_path):
     entry, _ = write_member(tmp_path, "a")
     with ExitStack() as stack:
         auto = panel(stack, tmp_path, [entry], on_gpu=True)
-        assert auto.runners == {"a": TORCH_CPU} and "cannot use this GPU" in auto.notes[0]
+        assert auto.runners == {"a": TORCH_CPU} and "cannot use this GPU" in str(auto.notes)
         with pytest.raises(kit.KitError, match="cannot use this GPU"):
             panel(stack, tmp_path, [entry], on_gpu=True, device="gpu")
 

@@ -4,11 +4,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from kit.cases import Case
-from kit.inference.messages import Outcome
-from kit.inference.submission import breast_predictions
-from kit.models.ensemble import Member
+import kit
+from kit.models.member import Member
+from kit.models.rules import Rules
 from kit.models.voting import Ballot, Election, Voter
+
+RECIPE = kit.Recipe()
+
+
+def members_with(thresholds):
+    return [Member(name=f"m{n}", threshold=t, onnx="x") for n, t in enumerate(thresholds)]
 
 
 def hold(scores, thresholds, min_votes, *, early_stop=True, batch_size=1, chunk_size=1000):
@@ -19,16 +24,15 @@ def hold(scores, thresholds, min_votes, *, early_stop=True, batch_size=1, chunk_
         return lambda rows: calls.append(len(rows)) or scores[rows, column]
 
     voters = [
-        Voter(Member(name=f"m{n}", threshold=threshold, onnx="x"), runner(n), batch_size)
-        for n, threshold in enumerate(thresholds)
+        Voter(member, RECIPE, runner(n), batch_size)
+        for n, member in enumerate(members_with(thresholds))
     ]
-    election, rows, decided = (
-        Election(voters, min_votes, early_stop=early_stop),
-        range(len(scores)),
-        [],
-    )
+    election = Election(voters, min_votes if early_stop else None)
+    rows, decided = range(len(scores)), []
     for first in rows[::chunk_size]:
-        decided += election.add(Ballot(row, row) for row in rows[first : first + chunk_size])
+        decided += election.add(
+            Ballot(row, {RECIPE: row}) for row in rows[first : first + chunk_size]
+        )
     return sorted(decided + election.finish(), key=lambda ballot: ballot.key), calls
 
 
@@ -48,20 +52,16 @@ def test_early_stopping_never_changes_the_submission(data):
     for early_stop in (True, False):
         ballots, _ = hold(scores, thresholds, min_votes, early_stop=early_stop, **sizes)
         assert [ballot.key for ballot in ballots] == list(range(images))
-        rows = [
-            (
-                Case("", "", "", "", str(breast)),
-                Outcome(("", ""), "scored", positive=ballot.positive),
-            )
-            for breast, ballot in zip(breasts, ballots, strict=True)
-        ]
-        assert breast_predictions(rows) == expected
+        rules = Rules(min_votes=min_votes)
+        values = [rules.image_value(members_with(thresholds), ballot.scores) for ballot in ballots]
+        assert None not in values
+        assert rules.predictions(zip(map(str, breasts), values, strict=True)) == expected
 
 
 def test_an_image_leaves_as_soon_as_it_is_decided():
     scores = [[0] * 10, [1] * 10, [1] * 5 + [0] * 5]
     ballots, _ = hold(scores, [0.5] * 10, 6)
-    assert [(len(b.scores), b.positive) for b in ballots] == [(5, False), (6, True), (10, False)]
+    assert [(len(b.scores), b.yes) for b in ballots] == [(5, 0), (6, 6), (10, 5)]
     assert {len(b.scores) for b in hold(scores, [0.5] * 10, 6, early_stop=False)[0]} == {10}
 
 
@@ -71,11 +71,10 @@ def test_late_members_get_full_batches():
 
 
 def test_a_score_equal_to_its_threshold_is_no_vote():
-    assert [b.positive for b in hold([[0.3], [0.30001]], [0.3], 1)[0]] == [False, True]
+    assert [b.yes for b in hold([[0.3], [0.30001]], [0.3], 1)[0]] == [0, 1]
 
 
 @pytest.mark.parametrize("score", [np.nan, np.inf, -np.inf, 3.5])
 def test_an_impossible_score_is_a_failure(score):
     (bad, good), _ = hold([[1, score], [1, 1]], [0.5, 0.5], 1, early_stop=False)
-    assert "m1 gave" in bad.failure and not bad.positive
-    assert good.positive and not good.failure
+    assert "m1 gave" in bad.failure and not good.failure

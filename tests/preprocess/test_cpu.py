@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kit
-from kit.decode.header import Header, Window
+from kit.decode.header import Header
+from kit.decode.voi import Window
 from kit.preprocess.cpu import preprocess, to_grey
 from kit.preprocess.intensity import grey_image
 from tests.builders import breast, write_dicom
@@ -54,17 +55,17 @@ def test_varied_images_equal_the_original(tmp_path, original, seed):
     values=st.lists(st.integers(-2000, 5000), min_size=2, max_size=30, unique=True),
     center=st.floats(-500, 4500),
     width=st.floats(0.5, 6000),
-    sigmoid=st.booleans(),
+    function=st.sampled_from(["LINEAR", "LINEAR_EXACT", "SIGMOID"]),
     inverted=st.booleans(),
     slope=st.sampled_from([1.0, -1.0, 0.37]),
 )
-def test_the_table_equals_pixel_by_pixel(values, center, width, sigmoid, inverted, slope):
+def test_the_table_equals_pixel_by_pixel(values, center, width, function, inverted, slope):
     pixels = np.array([values], np.int16)
-    window = Window(center=center, width=width, sigmoid=sigmoid)
-    header = Header(rows=1, columns=len(values), inverted=inverted, slope=slope, window=window)
+    window = Window(center=center, width=width, function=function)
+    header = Header(rows=1, columns=len(values), inverted=inverted, slope=slope, windows=(window,))
     (by_table, note), (expected, expected_note) = (
-        to_grey(pixels, header),
-        grey_image(header, pixels),
+        to_grey(pixels, header, PNG),
+        grey_image(header, PNG, pixels),
     )
     np.testing.assert_array_equal(by_table, expected)
     assert note == expected_note
@@ -73,7 +74,7 @@ def test_the_table_equals_pixel_by_pixel(values, center, width, sigmoid, inverte
 @pytest.mark.parametrize(("center", "width"), [(40_000, 2000), (1000, 0), (1000, -50)])
 def test_a_window_that_shows_nothing_is_ignored_with_a_note(center, width):
     plain = Header(rows=300, columns=240, bits_stored=12)
-    windowed = Header(rows=300, columns=240, window=Window(center=center, width=width))
+    windowed = Header(rows=300, columns=240, windows=(Window(center=center, width=width),))
     image, note = preprocess(breast(), windowed, PNG)
     np.testing.assert_array_equal(image, preprocess(breast(), plain, PNG)[0])
     assert "ignored a window" in note

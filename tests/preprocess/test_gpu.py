@@ -1,28 +1,35 @@
 """The kernels against the CPU: on a GPU where there is one, and always as plain C++."""
 
+from itertools import product
+from typing import get_args
+
 import numpy as np
 import pytest
 
 import kit
+from kit.cases import Hints
 from kit.decode.dicom import read_dicom
 from kit.decode.gpu import DevicePixels
-from kit.decode.header import Header, Window
+from kit.decode.header import Header
+from kit.decode.voi import Lut, Window
 from kit.preprocess import cpu
 from kit.preprocess.gpu import GpuPreprocessor
+from kit.preprocess.recipe import Crop, Flip, Pad, Resize, Windowing
 from tests.builders import breast
 
 
-def on_device(cupy, pixels, header):
+def on_device(cupy, pixels, header, hints=Hints()):
     values = cupy.asarray(np.ascontiguousarray(pixels, np.uint16), blocking=True)
-    return DevicePixels(header, values, int(pixels.min()), int(pixels.max()))
+    return DevicePixels(header, values, int(pixels.min()), int(pixels.max())), hints
 
 
-def assert_same_as_cpu(cupy, pixels, recipe, header=None):
+def assert_same_as_cpu(cupy, pixels, recipe, header=None, hints=Hints()):
     pixels = np.ascontiguousarray(pixels)
     header = header or Header(rows=pixels.shape[0], columns=pixels.shape[1])
-    (result,) = GpuPreprocessor()([on_device(cupy, pixels, header)], recipe)
-    assert result.placement == cpu.find_placement(cpu.to_grey(pixels, header)[0], recipe)
-    expected, note = cpu.preprocess(pixels, header, recipe)
+    (result,) = GpuPreprocessor()([on_device(cupy, pixels, header, hints)], recipe)
+    grey, _ = cpu.to_grey(pixels, header, recipe)
+    assert result.placement == cpu.find_placement(grey, header, recipe, hints)
+    expected, note = cpu.preprocess(pixels, header, recipe, hints)
     np.testing.assert_array_equal(cupy.asnumpy(result.image), expected)
     assert result.note == note
 
@@ -30,7 +37,11 @@ def assert_same_as_cpu(cupy, pixels, recipe, header=None):
 def test_real_mammograms(cupy, mammograms):
     for path in mammograms:
         pixels, header = kit.read_pixels(path), read_dicom(path).header
-        for recipe in (kit.Recipe(), kit.Recipe(clahe=True, equalize=True, image_format="png")):
+        for recipe in (
+            kit.Recipe(),
+            kit.Recipe(clahe=True, equalize=True, image_format="png"),
+            kit.Recipe(2048, 1024, "otsu", flip="none", pad="center", resize="bilinear"),
+        ):
             assert_same_as_cpu(cupy, pixels, recipe, header)
 
 
@@ -43,7 +54,9 @@ def test_varied_images_and_recipes(cupy, seed):
         rows=shape[0],
         columns=shape[1],
         inverted=seed % 3 == 0,
-        window=Window(center=1800.3, width=2500.7, sigmoid=seed % 4 == 0),
+        windows=(
+            Window(center=1800.3, width=2500.7, function="LINEAR" if seed % 4 else "SIGMOID"),
+        ),
     )
     clahe, equalize, jpg, crop = (bool(x) for x in random.random(4) < (0.4, 0.4, 0.5, 0.8))
     recipe = kit.Recipe(
@@ -57,10 +70,47 @@ def test_varied_images_and_recipes(cupy, seed):
 
 
 @pytest.mark.parametrize("factor", [0.5, 0.99, 1, 1.01, 1.5, 2, 3, 4, 7])
-@pytest.mark.parametrize("recipe", [{"image_format": "png"}, {"clahe": True}])
+@pytest.mark.parametrize(
+    "recipe",
+    [{"image_format": "png"}, {"clahe": True}, {"image_format": "png", "resize": "bilinear"}],
+)
 def test_noise_at_each_kind_of_scale(cupy, factor, recipe):
     pixels = np.random.default_rng(0).integers(0, 4096, (int(128 * factor), int(64 * factor)))
     assert_same_as_cpu(cupy, pixels.astype(np.uint16), kit.Recipe(128, 64, "none", **recipe))
+
+
+@pytest.mark.parametrize("resize", get_args(Resize))
+@pytest.mark.parametrize("pad", get_args(Pad))
+@pytest.mark.parametrize("crop", get_args(Crop))
+def test_every_kind_of_recipe(cupy, crop, pad, resize):
+    random = np.random.default_rng(list(f"{crop}{pad}{resize}".encode()))
+    for seed, (flip, window) in enumerate(product(get_args(Flip), get_args(Windowing))):
+        shape = tuple(int(side) for side in random.integers(20, 1200, 2))
+        pixels = breast(seed, shape, 12, *random.uniform((0.2, 0.15, 0.3), (1.3, 0.7, 0.7)))
+        uneven = np.cumsum(random.integers(-2, 9, 3000)).clip(0).astype(np.uint16)
+        header = Header(
+            rows=shape[0],
+            columns=shape[1],
+            windows=(Window(center=1800, width=2500, function="LINEAR_EXACT"),),
+            luts=(Lut(first=100, entries=uneven.tobytes()),),
+        )
+        box = (*random.uniform(0, 0.4, 2), *random.uniform(0.6, 1, 2)) if seed % 4 else None
+        hints = Hints(random.choice(["L", "R", ""]), box)
+        options = {"flip": flip, "window": window, "pad": pad, "resize": resize}
+        recipe = kit.Recipe(*random.integers(32, 700, 2), crop, image_format="png", **options)
+        assert_same_as_cpu(cupy, pixels[:, :: random.choice([1, -1])], recipe, header, hints)
+
+
+def test_images_of_one_batch_that_need_different_sums(cupy):
+    header = Header(rows=300, columns=240)
+    recipe = kit.Recipe(96, 64, "boxes", flip="laterality")
+    hints = [Hints(), Hints("R", (0, 0, 99, 99)), Hints("L"), Hints("L", (0, 0, 999, 99))]
+    batch = [on_device(cupy, breast(seed), header, hint) for seed, hint in enumerate(hints)]
+    *results, failure = GpuPreprocessor()(batch, recipe)
+    for seed, result in enumerate(results):
+        expected, _ = cpu.preprocess(breast(seed), header, recipe, hints[seed])
+        np.testing.assert_array_equal(cupy.asnumpy(result.image), expected)
+    assert "does not fit" in str(failure)
 
 
 def test_the_jpeg_step_on_black_and_white_noise(cupy):
@@ -72,7 +122,9 @@ def test_the_jpeg_step_on_black_and_white_noise(cupy):
 def test_a_window_that_overshoots_white_by_rounding(cupy, inner):
     """Whether 3077 occurs decides if white is 254 or 255."""
     pixels = np.tile(np.array([0, inner, 4095, 4095], np.uint16), (64, 16))
-    header = Header(rows=64, columns=64, bits_stored=12, window=Window(center=3000.2, width=155.6))
+    header = Header(
+        rows=64, columns=64, bits_stored=12, windows=(Window(center=3000.2, width=155.6),)
+    )
     assert_same_as_cpu(cupy, pixels, kit.Recipe(64, 64, "none", image_format="png"), header)
 
 

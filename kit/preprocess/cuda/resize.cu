@@ -1,9 +1,10 @@
-// Table, flip, crop, padding and OpenCV's INTER_AREA in one pass.
+// Table, flip, crop, padding and OpenCV's INTER_AREA or INTER_LINEAR in one pass.
 //
 // INTER_AREA is three algorithms, each with its own rounding. All are followed operation for
 // operation, which needs --fmad=false: the JPEG step would amplify a difference of one level.
 
-enum Mode { AREA, BOX, ENLARGE };  // any shrink; whole factors; either side grows
+// INTER_AREA for any shrink, for whole factors, and when either side grows; then INTER_LINEAR.
+enum Mode { AREA, BOX, ENLARGE, BILINEAR };
 
 // The canvas lines [first, last] behind one output line. Between the ends, each weighs `body`.
 struct Taps {
@@ -32,16 +33,25 @@ __device__ Taps shrinking_taps(int index, int source, double scale) {
 }
 
 // Two lines, with weights in 2048ths.
-__device__ Taps enlarging_taps(int index, int source, double zoom, bool across) {
-  int first = (int)floor(index * (1.0 / zoom));
-  float part = (float)((index + 1) - (first + 1) * zoom);
-  part = part <= 0 || (across && first >= source - 1) ? 0.f : part - floorf(part);
-  Taps taps = {min(first, source - 1), min(first + 1, source - 1), rintf((1.f - part) * 2048.f),
-               0.f, rintf(part * 2048.f)};
+__device__ Taps blending_taps(int mode, int index, int source, double zoom, bool across) {
+  int first;
+  float part;
+  if (mode == BILINEAR) {
+    part = (float)((index + 0.5) * (1.0 / zoom) - 0.5);
+    first = (int)floorf(part);
+    part -= first;
+  } else {
+    first = (int)floor(index * (1.0 / zoom));
+    part = (float)((index + 1) - (first + 1) * zoom);
+    part = part <= 0 ? 0.f : part - floorf(part);
+  }
+  if (across && (first < 0 || first >= source - 1)) part = 0.f;
+  Taps taps = {max(0, min(first, source - 1)), min(first + 1, source - 1),
+               rintf((1.f - part) * 2048.f), 0.f, rintf(part * 2048.f)};
   return taps;
 }
 
-// One thread for each output row, then one for each output column.
+// One thread for each row of the frame, then one for each of its columns.
 extern "C" __global__ void resize_taps(int threads, int mode, int canvas_height, int canvas_width,
                                        int out_height, int out_width, Taps* taps) {
   int thread = blockIdx.x * blockDim.x + threadIdx.x;
@@ -56,22 +66,28 @@ extern "C" __global__ void resize_taps(int threads, int mode, int canvas_height,
     taps[thread] = box;
   } else {
     taps[thread] = mode == AREA ? shrinking_taps(index, source, 1.0 / zoom)
-                                : enlarging_taps(index, source, zoom, across);
+                                : blending_taps(mode, index, source, zoom, across);
   }
 }
 
-// One thread for each output pixel.
+// One thread for each output pixel. The canvas lands in a frame, with black around it.
 extern "C" __global__ void resize(int threads, int mode, const unsigned short* pixels, int width,
-                                  const unsigned char* table, int low, int flip, int top,
-                                  int bottom, int right, int pad_rows, const Taps* taps,
-                                  int out_height, int out_width, unsigned char* out) {
+                                  const unsigned char* table, int low, int top, int bottom,
+                                  int left, int right, int flip, int pad_rows, const Taps* taps,
+                                  int frame_top, int frame_left, int frame_height, int frame_width,
+                                  int out_width, unsigned char* out) {
   int thread = blockIdx.x * blockDim.x + threadIdx.x;
   if (thread >= threads) return;
-  Taps down = taps[thread / out_width], across = taps[out_height + thread % out_width];
+  int row = thread / out_width - frame_top, column = thread % out_width - frame_left;
+  if (row < 0 || row >= frame_height || column < 0 || column >= frame_width) {
+    out[thread] = 0;
+    return;
+  }
+  Taps down = taps[row], across = taps[frame_height + column];
   auto canvas = [&](int y, int x) -> int {
     y += top - pad_rows;
-    if (y < top || y >= bottom || x >= right) return 0;
-    return table[pixels[y * width + (flip ? width - 1 - x : x)] - low];
+    if (y < top || y >= bottom || x >= right - left) return 0;
+    return table[pixels[y * width + (flip ? right - 1 - x : left + x)] - low];
   };
 
   int level;

@@ -1,4 +1,4 @@
-// Sums of grey levels and of their squares, by column and by row. The grey image is never
+// Sums of grey levels and of their squares, by column, row or cell. The grey image is never
 // stored: `table[value - low]` is the grey level of a stored value.
 
 // One thread for each column of each strip of rows. `sums` is (2, width), zeroed.
@@ -33,4 +33,18 @@ extern "C" __global__ void row_sums(int threads, const unsigned short* pixels, i
   }
   atomicAdd(sums + y, total);
   atomicAdd(sums + height + y, squares);
+}
+
+// One thread for each square cell, row by row. Grey levels only.
+extern "C" __global__ void cell_sums(int threads, const unsigned short* pixels, int height,
+                                     int width, const unsigned char* table, int low, int size,
+                                     unsigned* sums) {
+  int thread = blockIdx.x * blockDim.x + threadIdx.x;
+  if (thread >= threads) return;
+  int across = (width + size - 1) / size;
+  int top = thread / across * size, left = thread % across * size;
+  unsigned total = 0;
+  for (int y = top; y < min(top + size, height); y++)
+    for (int x = left; x < min(left + size, width); x++) total += table[pixels[y * width + x] - low];
+  sums[thread] = total;
 }

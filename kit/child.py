@@ -4,6 +4,7 @@ import contextlib
 import signal
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -40,13 +41,24 @@ class Child:
         return signal.Signals(-code).name if code < 0 else f"exit code {code}"
 
 
-def call_in_child(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The result of one call, made in a process of its own. Any failure is a KitError."""
-    child = Child(_answer, function, *arguments)
+@dataclass(frozen=True)
+class Progress:
+    """A line for the user from a child that is still at work."""
+
+    text: str
+
+
+def call_in_child(
+    function: Callable[..., Any], *arguments: Any, say: Callable[[str], object] | None = None
+) -> Any:
+    """The result of one call, made in a process of its own. Any failure is a KitError.
+
+    Given `say`, the function gets an argument of that name too, whose lines arrive here.
+    """
+    child = Child(_answer, function, arguments, say is not None)
     try:
-        answer = child.connection.recv()
-    except (EOFError, OSError):
-        answer = RunError(f"the process died ({child.stop(grace_seconds=5)})")
+        while isinstance(answer := _receive(child), Progress) and say:
+            say(answer.text)
     finally:
         child.stop()
     if isinstance(answer, KitError):
@@ -54,9 +66,19 @@ def call_in_child(function: Callable[..., Any], *arguments: Any) -> Any:
     return answer
 
 
-def _answer(connection: Connection, function: Callable[..., Any], *arguments: Any) -> None:
+def _receive(child: Child) -> Any:
     try:
-        connection.send(function(*arguments))
+        return child.connection.recv()
+    except (EOFError, OSError):
+        return RunError(f"the process died ({child.stop(grace_seconds=5)})")
+
+
+def _answer(
+    connection: Connection, function: Callable[..., Any], arguments: tuple[Any, ...], talks: bool
+) -> None:
+    options = {"say": lambda text: connection.send(Progress(text))} if talks else {}
+    try:
+        connection.send(function(*arguments, **options))
     except Exception as error:
         connection.send(error if isinstance(error, KitError) else RunError(describe(error)))
 

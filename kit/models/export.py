@@ -1,0 +1,89 @@
+"""A member's weights or program as an ONNX graph, checked against PyTorch."""
+
+import logging
+import math
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kit.errors import TORCH_REMEDY, InputError, RunError, describe, require
+from kit.models.graph.files import pin_layout
+from kit.models.graph.fold import fold_normalisation, fold_sigmoid, output_kind
+from kit.models.member import Member
+from kit.models.onnxruntime import open_onnx
+from kit.models.probe import EXPORT, probe_score
+from kit.models.torch import import_torch, open_torch_cpu
+from kit.models.voting import is_probability
+from kit.preprocess.recipe import Recipe
+
+OPSET = 18
+
+
+def export_member(
+    member: Member, folder: Path, recipe: Recipe, path: Path, *, find_sigmoid: bool = False
+) -> tuple[Member, float]:
+    """Write a graph from pixels to probabilities, with a free batch size where the source has one.
+
+    Returns the member, and how far the graph's probe score is from PyTorch's. With
+    `find_sigmoid`, the member loses its sigmoid if the network already ends in one.
+    """
+    with open_torch_cpu(replace(member, sigmoid=False), folder, recipe, threads=0) as (run, _):
+        expected = probe_score(run, recipe, f"member {member.name}")
+    model = _trace(member, folder, recipe)
+    if find_sigmoid:
+        if (kind := output_kind(model)) is None and 0 <= expected <= 1:
+            raise InputError(
+                f"member {member.name}: its output could be a logit or a probability; "
+                "give --sigmoid or --no-sigmoid"
+            )
+        member = replace(member, sigmoid=kind != "probability")
+    fold_normalisation(model, pin_layout(model, member.name, recipe), member.mean, member.std)
+    if member.sigmoid:
+        fold_sigmoid(model)
+        expected = import_torch().tensor(expected).sigmoid().item()
+    path.write_bytes(model.SerializeToString())
+    return member, check_export(member, path, recipe, expected)
+
+
+def check_export(member: Member, path: Path, recipe: Recipe, expected: float) -> float:
+    """Raise unless the graph gives the probe image `expected`. Returns the difference."""
+    if not is_probability(expected):
+        raise InputError(
+            f"member {member.name} scores {expected:.4g} on the probe image, which is not a "
+            "probability" + "; for a logit, give --sigmoid" * math.isfinite(expected)
+        )
+    with open_onnx(path, recipe, threads=0) as (run, _):
+        score = probe_score(run, recipe, f"the graph of member {member.name}")
+    if not EXPORT.allows(score, expected):
+        raise RunError(
+            f"member {member.name}: the exported graph scores {score:.6g} on the probe image, "
+            f"but its source scores {expected:.6g}"
+        )
+    return abs(score - expected)
+
+
+def _trace(member: Member, folder: Path, recipe: Recipe) -> Any:
+    torch = import_torch()
+    require("onnxscript", TORCH_REMEDY)
+    from kit.models.network import load_scorer
+
+    network = load_scorer(member, folder, recipe).network
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if member.program:
+                exported = network.exported
+            else:
+                network.to(memory_format=torch.contiguous_format)
+                example = torch.empty(2, member.channels, recipe.height, recipe.width)
+                free_batch = ({0: torch.export.Dim.AUTO},)
+                exported = torch.export.export(network, (example,), dynamic_shapes=free_batch)
+            model = torch.onnx.export(exported, opset_version=OPSET, verbose=False).model_proto
+    except Exception as error:
+        cause = describe(error.__cause__ or error)
+        raise RunError(f"member {member.name} cannot be exported to ONNX ({cause})") from error
+    del model.graph.output[1:]
+    for node in model.graph.node:  # Stack traces, with the paths of this machine.
+        del node.metadata_props[:]
+    return model

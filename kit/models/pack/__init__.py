@@ -1,0 +1,1 @@
+"""`kit pack`: a model folder from checkpoints, programs, ONNX files or engines."""

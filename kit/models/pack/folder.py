@@ -1,0 +1,124 @@
+"""Assembling the model folder. Nothing in it changes until every member has been checked."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kit.atomic import make_output_folder
+from kit.errors import InputError
+from kit.fields import from_json
+from kit.models.ensemble import FILE_NAME, VIEWS, Ensemble, own_recipe, read_ensemble
+from kit.models.pack.settings import PackSettings
+from kit.models.pack.sources import Source, plan_sources
+from kit.models.rules import RuleChanges, Rules
+from kit.preprocess.folder import read_recipe
+from kit.preprocess.recipe import Recipe
+
+
+def pack(
+    settings: PackSettings,
+    recipe: Recipe | Mapping[str, Any] | None = None,
+    rules: RuleChanges | None = None,
+    *,
+    quiet: bool = False,
+) -> Ensemble:
+    """Write the model folder. `recipe` is that of the new members, whole or as some of its keys."""
+    from kit.models.pack.convert import convert
+
+    say = str if quiet else partial(print, flush=True)
+    folder, sources = Path(settings.output_dir).expanduser().absolute(), plan_sources(settings)
+    earlier = _earlier(folder, settings)
+    base = earlier if settings.add else None
+    recipe = _recipe(recipe, settings, base)
+    ensemble = _planned(folder, sources, recipe, rules or RuleChanges(), settings, base)
+    _refuse_to_overwrite(folder, sources, earlier if settings.replace else None)
+    make_output_folder(folder)
+    members, first = list(ensemble.members), len(ensemble.members) - len(sources)
+    say(f"Recipe: {', '.join(f'{key} {value}' for key, value in asdict(recipe).items())}.")
+    with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as staging:
+        for index, source in enumerate(sources, first):
+            done = convert(replace(source, member=members[index]), settings, recipe, Path(staging))
+            members[index] = done.member
+            say(f"{done.member.name}: {done.summary}.")
+            for warning in done.warnings:
+                say(f"WARNING: {done.member.name} {warning}.")
+        ensemble = replace(ensemble, members=tuple(members))
+        for path in Path(staging).iterdir():
+            path.replace(folder / path.name)
+    ensemble.write()
+    say(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
+    return ensemble
+
+
+def _earlier(folder: Path, settings: PackSettings) -> Ensemble | None:
+    if settings.add and settings.replace:
+        raise InputError("give add or replace, not both")
+    if not (folder / FILE_NAME).exists():
+        return None
+    if not (settings.add or settings.replace):
+        raise InputError(f"{folder} already has an ensemble; give --add or --replace")
+    return read_ensemble(folder, need_files=settings.add)
+
+
+def _recipe(
+    given: Recipe | Mapping[str, Any] | None, settings: PackSettings, base: Ensemble | None
+) -> Recipe:
+    keys = asdict(given) if isinstance(given, Recipe) else dict(given or {})
+    if settings.prepared:
+        recorded = read_recipe(Path(settings.prepared).expanduser())
+        wanted = from_json(Recipe, asdict(recorded) | keys, "recipe")
+        for key in keys:
+            if getattr(wanted, key) != getattr(recorded, key):
+                raise InputError(
+                    f"{key} is {getattr(wanted, key)}, but {settings.prepared} was prepared with "
+                    f"{getattr(recorded, key)}"
+                )
+        return recorded
+    if base and not keys:
+        return base.recipe
+    return own_recipe(keys, base.recipe if base else Recipe(), "the new members")
+
+
+def _planned(
+    folder: Path,
+    sources: list[Source],
+    recipe: Recipe,
+    changes: RuleChanges,
+    settings: PackSettings,
+    base: Ensemble | None,
+) -> Ensemble:
+    """Checks names, thresholds and rules before the slow part."""
+    new = changes.apply_to_members([source.member for source in sources])
+    if base and recipe != base.recipe:
+        new = tuple(replace(member, recipe=recipe) for member in new)
+    rules = changes.apply(base.rules if base else Rules())
+    if rules.combine == "vote" and not changes.thresholds:
+        raise InputError("a vote needs --thresholds; to average the scores, give --combine mean")
+    views = tuple(
+        view.upper() for text in settings.views for view in text.replace(",", " ").split()
+    )
+    return Ensemble(
+        folder=folder,
+        members=(*(base.members if base else ()), *new),
+        recipe=base.recipe if base else recipe,
+        views=views or (base.views if base else VIEWS),
+        tta=settings.tta or (base.tta if base else "none"),
+        rules=rules,
+        demo=bool(base and base.demo),
+    )
+
+
+def _refuse_to_overwrite(folder: Path, sources: list[Source], replaced: Ensemble | None) -> None:
+    ours = {name for m in (replaced.members if replaced else ()) for name in m.files.values()}
+    given = [path for source in sources for path in source.files.values()]
+    planned: set[str] = set()
+    for name in (name for source in sources for name in source.member.files.values()):
+        path = folder / name
+        if name.lower() in planned:
+            raise InputError(f"two members would both be written to {path}; give other --names")
+        if path.exists() and (name not in ours or any(map(path.samefile, given))):
+            raise InputError(f"packing would overwrite {path}; give another --out or --names")
+        planned.add(name.lower())

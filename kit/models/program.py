@@ -1,0 +1,71 @@
+"""A custom network, saved by torch.export. Importing this module loads PyTorch."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export.passes import move_to_device_pass
+
+from kit.errors import InputError, describe
+from kit.models.layout import read_layout
+from kit.preprocess.recipe import Recipe
+
+
+class Program(torch.nn.Module):
+    """Takes an NCHW batch of any size, whatever sizes and layout it was exported for."""
+
+    def __init__(self, path: Path, recipe: Recipe, device: str = "cpu") -> None:
+        super().__init__()
+        try:
+            with path.open("rb") as file:
+                self.exported = move_to_device_pass(torch.export.load(file), device)
+        except Exception as error:
+            raise InputError(
+                f"PyTorch {torch.__version__} cannot load {path} as a torch.export program "
+                f"({describe(error)})"
+            ) from error
+        names = self.exported.graph_signature.user_inputs
+        inputs = [node.meta["val"] for node in self.exported.graph.nodes if node.name in names]
+        if len(inputs) != 1 or not isinstance(inputs[0], torch.Tensor):
+            raise InputError(f"{path} has {len(names)} inputs; it must take one tensor of images")
+        if inputs[0].dtype != torch.float32:
+            raise InputError(f"{path} takes {inputs[0].dtype}; export it in float32")
+        if any(map(_is_training, self.exported.graph.nodes)):
+            raise InputError(f"{path} was exported in training mode; call eval() before exporting")
+        sizes = inputs[0].shape
+        declared = [size if isinstance(size, int) else str(size) for size in sizes]
+        self.layout = read_layout(path, declared, "float32", recipe)
+        self.fewest, self._most = self._batch_range(sizes[0])
+        self.network = self.exported.module()
+        for node in list(self.network.graph.nodes):  # These insist on float32 under autocast.
+            if node.target is torch.ops.aten._assert_tensor_metadata.default:
+                self.network.graph.erase_node(node)
+        self.network.recompile()
+
+    def _batch_range(self, size: Any) -> tuple[int, int]:
+        if isinstance(size, int):
+            return size, size
+        limits = self.exported.range_constraints[size.node.expr]
+        most = int(limits.upper) if math.isfinite(float(limits.upper)) else 2**31
+        return max(1, int(limits.lower)), most
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = []
+        for part in inputs.movedim(1, 1 + self.layout.channel_axis).split(self._most):
+            count = len(part)
+            if count < self.fewest:
+                part = torch.cat([part, part[:1].expand(self.fewest - count, -1, -1, -1)])
+            # Its views were traced for the strides of a fresh tensor.
+            output = self.network(part.clone(memory_format=torch.contiguous_format))
+            first = torch.utils._pytree.tree_leaves(output)[0]
+            outputs.append(first.reshape(len(part), -1)[:count])
+        return torch.cat(outputs)
+
+
+def _is_training(node: Any) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    names = [argument.name for argument in schema.arguments] if schema else []
+    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    drops = given.get("train") and given.get("p")
+    return bool(drops or (given.get("training") and given.get("running_mean") is not None))

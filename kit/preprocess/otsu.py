@@ -1,0 +1,30 @@
+"""Finding the breast as the largest component after Otsu's threshold, on a grid of cells."""
+
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+_CELLS = 512  # along the longer side, at most
+
+
+def cell_size(height: int, width: int) -> int:
+    return math.ceil(max(height, width) / _CELLS)
+
+
+def largest_component(cell_sums: NDArray[Any], height: int, width: int) -> tuple[int, ...]:
+    """Its top, bottom, left and right in pixels; the whole image if nothing stands out."""
+    size = cell_size(height, width)
+    sides = [np.minimum(size, side - np.arange(0, side, size)) for side in (height, width)]
+    # On plain grey levels, Otsu divides dense tissue from fat and the crop cuts off the skin.
+    # The square root moves that division to between tissue and air.
+    levels = np.sqrt(cell_sums / np.outer(*sides) * 255).astype(np.uint8)
+    _, mask = cv2.threshold(levels, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    components = cv2.connectedComponentsWithStats(mask, connectivity=8)[2][1:]
+    if not len(components):
+        return 0, height, 0, width
+    largest = components[components[:, cv2.CC_STAT_AREA].argmax()]
+    left, top, columns, rows = (int(cells) * size for cells in largest[:4])
+    return top, min(height, top + rows), left, min(width, left + columns)
