@@ -8,6 +8,9 @@ ARGS ?=
 BIN := .venv/bin
 comma := ,
 WANTED := $(if $(EXTRAS),$(comma)$(EXTRAS))
+LINUX := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+# The oldest TensorRT that the kit takes, the last 10 and an 11. Tests check each call against them.
+BINDINGS := $(addprefix .venv/tensorrt-bindings/,10.3.0 10.16.1.11 11.4.0.106)
 
 # pip compiles no bytecode here, so Python must keep what it compiles: runs start many processes.
 unexport PYTHONDONTWRITEBYTECODE
@@ -20,7 +23,7 @@ run: .venv/extras-lab$(WANTED)
 lab: .venv/extras-lab$(WANTED)
 	$(BIN)/jupyter lab notebooks/infer.ipynb
 
-test: .venv/extras-dev,torch,tensorrt-rtx$(WANTED)
+test: .venv/extras-dev,torch$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS))
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/extras-dev$(WANTED)
@@ -31,6 +34,12 @@ lint: .venv/extras-dev$(WANTED)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# TensorRT 10.3 has no wheel for Python 3.13.
+.venv/tensorrt-bindings/%: | $(BIN)/pip
+	$(BIN)/pip install --no-deps --target "$@" \
+		'tensorrt-cu12-bindings==$*$(if $(filter 10.3.0,$*),; python_version < "3.13")'
+	mkdir -p "$@"
 
 # One stamp for each set of extras, so that pip runs again only when something has changed.
 .venv/extras-%: pyproject.toml | $(BIN)/pip

@@ -7,6 +7,7 @@ import json
 import cv2
 import numpy as np
 import onnx
+import onnx.parser
 import pydicom
 from onnx import TensorProto, helper, numpy_helper
 from pydicom.encaps import encapsulate, get_frame
@@ -113,6 +114,24 @@ def write_onnx(path, shape=("n", 1, 96, 64), element=TensorProto.FLOAT, gain=1 /
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
     )
     return path
+
+
+def write_text_onnx(path, text):
+    """From a graph's signature and body in ONNX's text format."""
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {text}'), path)
+    return path
+
+
+def write_convolution(path, shape="n, 1, 96, 64"):
+    """A model whose score is the mean pixel over 256, by way of a convolution."""
+    return write_text_onnx(
+        path,
+        f"""(float[{shape}] x) => (float[{shape.partition(",")[0]}] y)
+        <float[1, 1, 1, 1] gain = {{0.00390625}}> {{
+            scaled = Conv (x, gain)
+            y = ReduceMean <axes = [1, 2, 3], keepdims = 0> (scaled)
+        }}""",
+    )
 
 
 def write_ensemble(folder, members, **keys):

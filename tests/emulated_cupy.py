@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-ascontiguousarray, empty, zeros, asnumpy = np.ascontiguousarray, np.empty, np.zeros, np.array
+ascontiguousarray, zeros, asnumpy = np.ascontiguousarray, np.zeros, np.array
 
 PRELUDE = """
 #include <algorithm>
@@ -34,6 +34,16 @@ extern "C" void launch_{name}(int blocks, int block, {parameters}) {{
 """
 
 
+class Array(np.ndarray):
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.ctypes.data)
+
+
+def empty(shape, dtype):
+    return np.empty(shape, dtype).view(Array)
+
+
 def asarray(values, blocking=False):
     return np.asarray(values)
 
@@ -42,13 +52,22 @@ class Stream(contextlib.nullcontext):
     ptr = 0
 
     def __init__(self, **options):
-        super().__init__()
+        super().__init__(self)
+
+    def record(self, stream):
+        pass
 
     def synchronize(self):
         pass
 
 
-cuda = SimpleNamespace(Stream=Stream, Device=Stream)
+class Memory:
+    def __init__(self, size):
+        self._bytes = empty(size, np.uint8)
+        self.ptr, self.size = self._bytes.data.ptr, size
+
+
+cuda = SimpleNamespace(Stream=Stream, Device=Stream, Event=Stream, Memory=Memory)
 
 
 @functools.cache

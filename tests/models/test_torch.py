@@ -110,7 +110,8 @@ def test_members_that_share_a_gpu_keep_their_own_scores(tmp_path, compiled):
     stats.clear()
     with ExitStack() as stack:
         entries = [entry for entry, _ in built]
-        opened = panel(stack, tmp_path, entries, on_gpu=True, batch_size=4, compile=compiled)
+        settings = {"backend": "torch", "batch_size": 4, "compile": compiled}
+        opened = panel(stack, tmp_path, entries, on_gpu=True, **settings)
         assert set(opened.runners.values()) == {TORCH_GPU} and not opened.notes
         expected = {entry["name"]: scores for entry, scores in built}
         for voter in opened.voters * 2:

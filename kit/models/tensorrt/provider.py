@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -115,8 +115,10 @@ class EngineProvider:
             elif (engine := load(path)) is not None:
                 return engine, path
         path = store.cache_folder() / key.file_name()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):  # Two T4s build it once.
+        with ExitStack() as turn:
+            with suppress(OSError):  # A cache that cannot be written is reported by `_keep`.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                turn.enter_context(FileLock(path.with_suffix(".lock")))  # Two T4s build it once.
             if not path.exists() or (engine := load(path)) is None:
                 content = self._built(member, recipe)
                 engine = gpu.load(content, "the engine that it has just built")

@@ -1,0 +1,50 @@
+import importlib
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import kit
+from kit.devices import Gpu
+from kit.models.ensemble import read_ensemble
+from kit.models.runners import open_panel
+from kit.models.tensorrt import ahead, builder, library, provider
+
+STAND_IN = Path(__file__).parent / "stand_in"
+
+
+@pytest.fixture(autouse=True)
+def engine_cache(tmp_path_factory, monkeypatch):
+    """Empty for each test, and never the user's own."""
+    home = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "mammo-kit" / "engines"
+
+
+@pytest.fixture
+def trt(monkeypatch):
+    """The stand-in, as the module tensorrt on a T4. Builds stay in this process, to be watched."""
+    monkeypatch.syspath_prepend(STAND_IN)
+    monkeypatch.delitem(sys.modules, "tensorrt", raising=False)
+    module = importlib.import_module("tensorrt")
+    for user in (provider, ahead):
+        monkeypatch.setattr(user, "visible_gpus", lambda: [Gpu("0", module.STATE.gpu)])
+    for user in (builder, kit.api):
+        monkeypatch.setattr(user, "call_in_child", lambda call, *a, **keys: call(*a, **keys))
+    library.load_library.cache_clear()
+    yield module
+    library.load_library.cache_clear()
+    del sys.modules["tensorrt"]
+
+
+@pytest.fixture
+def load():
+    """Opens a model folder as a worker on a GPU does."""
+    with ExitStack() as stack:
+
+        def opened(folder, say=str, **settings):
+            ensemble, settings = read_ensemble(folder), kit.Settings(**settings)
+            return open_panel(stack, ensemble, settings, on_gpu=True, threads=1, say=say)
+
+        yield opened
