@@ -80,17 +80,17 @@ class Rules:
         if self.combine == "vote":
             image = f"1 with {self.votes_needed(members)} of {len(members)} votes"
             image += " (weights do not count)" * weighted
-        output = "written as it is"
+        output = ""
         if self.cut is not None:
-            output = f"cut at {self.cut:g}"
+            output = f", cut at {self.cut:g}"
         elif self.quantile is not None:
-            output = f"cut at the {self.quantile:g} quantile"
+            output = f", cut at the {self.quantile:g} quantile"
         elif self.combine == "mean":
-            output = "written as a probability"
+            output = ", written as a probability"
             unused = any(member.threshold is not None for member in members)
             output += " (thresholds do not count; cut gives 0 or 1)" * unused
         breast = "maximum" if self.breast == "max" else "mean"
-        return f"An image gets {image}, and a breast the {breast} of its images, {output}."
+        return f"An image gets {image}, and a breast the {breast} of its images{output}."
 
 
 def above(score: Any, threshold: Any) -> bool:

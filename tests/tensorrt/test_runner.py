@@ -130,12 +130,13 @@ def test_an_engine_with_two_scores_for_each_image(trt, emulated_gpu, load, tmp_p
 def test_every_call_that_fails_is_noticed(trt, emulated_gpu, load, tmp_path, engine_cache):
     folder = write_mean_models(tmp_path, [0.5])
     assert len(trt.FALLIBLE) == 17
-    for trt.STATE.fails in trt.FALLIBLE:
+    for call in trt.FALLIBLE:
+        trt.STATE.fails = call
         panel = load(folder)
-        assert panel.runners["m0"].startswith("onnxruntime"), trt.STATE.fails
-        assert f"injected in {trt.STATE.fails}" in panel.notes[0]
+        assert panel.runners["m0"].startswith("onnxruntime"), call
+        assert f"injected in {call}" in panel.notes[0]
         assert "warning" not in panel.notes[0] and not list(engine_cache.glob("*.engine"))
-        with pytest.raises(kit.KitError, match=f"nothing can run member m0.*{trt.STATE.fails}"):
+        with pytest.raises(kit.KitError, match=f"nothing can run member m0.*{call}"):
             load(folder, backend="tensorrt")
 
 

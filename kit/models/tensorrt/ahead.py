@@ -69,7 +69,7 @@ def build_all(ensemble: Ensemble, settings: EngineSettings, *, say: Say) -> list
             gpu=gpu,
             library=f"{library.name}-{library.version}",
             precision=precision,
-            batch_size=size,
+            batch_size=build.largest_batch(recipe),
         )
         path, remark = output / key.file_name(member.name), "not run; checked on first use"
         try:

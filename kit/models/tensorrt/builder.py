@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,9 @@ from kit.settings import Precision
 
 Say = Callable[[str], object]
 _SECONDS_BETWEEN_LINES = 10
+# For a T4, TensorRT-RTX plans over 1 GB of activations for each image of a B3 at 1680x960, so a
+# batch of eight would leave no room to decode.
+_RTX_BATCH_PIXELS = 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +27,14 @@ class Build:
     library: str
     precision: Precision
     batch_size: int
-    """The largest batch, for a graph that leaves it free."""
+    """The largest batch that is wanted, for a graph that leaves it free."""
     for_gpu: str = ""
     """Such as sm75, which only TensorRT-RTX can do. Otherwise, it is for the GPU in use."""
+
+    def largest_batch(self, recipe: Recipe) -> int:
+        if self.library != RTX:
+            return self.batch_size
+        return max(1, min(self.batch_size, _RTX_BATCH_PIXELS // (recipe.height * recipe.width)))
 
 
 def build_engine(member: Member, folder: Path, recipe: Recipe, build: Build, say: Say) -> bytes:
@@ -50,6 +58,7 @@ def _build_member(member: Member, folder: Path, recipe: Recipe, build: Build, *,
             export_member(member, folder, recipe, path)
         model = load_graph(path)
     layout = pin_layout(model, path, recipe)
+    build = replace(build, batch_size=build.largest_batch(recipe))
     graph = (to_half(model) if build.precision == "fp16" else model).SerializeToString()
     try:
         return _compile(library, graph, layout, build, lambda text: say(f"  {member.name}: {text}"))

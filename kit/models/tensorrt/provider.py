@@ -107,7 +107,7 @@ class EngineProvider:
             gpu=visible_gpus()[0].name,
             library=f"{self.library.name}-{self.library.version}",
             precision=self._build.precision,
-            batch_size=self._build.batch_size,
+            batch_size=self._build.largest_batch(recipe),
         )
         for path, reason in store.prebuilt(self._prebuilt, member, key):
             if reason:
