@@ -14,7 +14,7 @@ from kit.inference.crew import Crew, plan_workers
 from kit.inference.messages import Outcome, Ready, Task
 from kit.models.ensemble import Ensemble
 from kit.preprocess.recipe import Recipe
-from kit.settings import LoadSettings
+from kit.settings import LoadSettings, Settings
 
 PREVIEWS = 16
 HIDDEN_TEST_IMAGES = 32_000
@@ -88,7 +88,8 @@ def carry_out(
     task = replace(task, previews=frozenset(case.key for case in wanted[:PREVIEWS]))
     plans = plan_workers(settings, recipe, ensemble)
     if not quiet:
-        slow = ensemble and plans[0].gpu and any(member.for_torch for member in ensemble.members)
+        compiles = isinstance(settings, Settings) and settings.compile and plans[0].gpu
+        slow = compiles and ensemble and any(member.for_torch for member in ensemble.members)
         hint = " Compiling a network for the first time takes a minute or two." if slow else ""
         print(f"Starting {len(plans)} worker(s) for {len(wanted):,} images.{hint}", flush=True)
     with Crew(plans, str if quiet else partial(print, flush=True)) as crew:

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pydicom
@@ -12,7 +13,7 @@ from kit.cases import read_cases
 from kit.decode import gpu
 from kit.devices import Gpu
 from kit.errors import UnavailableError
-from kit.inference import loader
+from kit.inference import cpu_pool, loader
 from kit.inference.messages import Chunk, Plan
 from kit.inference.stages import Clock
 from tests.builders import SMALL, breast, good_rows, write_data
@@ -74,6 +75,20 @@ def test_a_large_chunk_is_decoded_in_bounded_batches(tmp_path, batches, monkeypa
         batches.clear()
         assert sum(map(len, opened.load([Chunk(cases)], (RECIPE,)))) == 9
     assert batches == [3, 3, 3]
+
+
+def test_a_file_is_decoded_once_for_all_recipes(tmp_path, batches, monkeypatch):
+    recipes = RECIPE, kit.Recipe(50, 70, "otsu", pad="center")
+    cases, decode = read_cases(write_data(tmp_path, good_rows(3))), Mock(wraps=cpu_pool.decode)
+    with open_loader() as opened:
+        batches.clear()
+        on_gpu = [done for batch in opened.load([Chunk(cases)], recipes) for _, done in batch]
+    monkeypatch.setattr(cpu_pool, "decode", decode)
+    on_cpu = [cpu_pool._load(case, "auto", recipes) for case in cases]
+    assert sum(batches) == decode.call_count == 3
+    for case, done in zip(cases * 2, on_gpu + on_cpu, strict=True):
+        for recipe in recipes:
+            np.testing.assert_array_equal(done.images[recipe], kit.prepare_image(case.path, recipe))
 
 
 def test_a_named_decoder_that_is_missing_is_an_error(batches):

@@ -1,0 +1,115 @@
+import json
+import shutil
+
+import pytest
+
+import kit
+from kit.cli import main
+from tests.builders import good_rows, read_csv, write_data, write_ensemble, write_onnx
+
+THRESHOLDS = (0.37, 0.2, 0.135)
+
+
+def write_models(folder, thresholds=THRESHOLDS, weights=(1, 1, 1), **keys):
+    members = []
+    for n, name in enumerate(["a", "=b", "c"]):
+        graph = write_onnx(folder / f"{n}.onnx", gain=1 / 255 / (n + 1)).name
+        members += [{"name": name, "threshold": thresholds[n], "weight": weights[n], "onnx": graph}]
+    return write_ensemble(folder, members, **keys)
+
+
+def infer(data, models, out, early_stop=False):
+    folders = {"data_dir": data, "model_dir": models, "output_dir": out}
+    kit.infer(kit.Settings(**folders, early_stop=early_stop, device="cpu"), quiet=True)
+    return (out / "submission.csv").read_text()
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    odd = [("p", "gone", "CC", "-007", None), ("p", "spot", "XCCL", "p0_L", None)]
+    return write_data(tmp_path_factory.mktemp("data"), [*odd, *good_rows(24)])
+
+
+@pytest.fixture(scope="module")
+def finished(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    infer(data, write_models(folder / "models"), folder / "out")
+    shutil.rmtree(folder / "models")
+    return folder / "out"
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def rescore(run, flags=""):
+    assert main(["rescore", str(run), *flags.split()]) == 0
+    return (run / "rescored" / "submission.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys"),
+    [
+        ("--thresholds 0.41,0.205,0.1", {"thresholds": (0.41, 0.205, 0.1)}),
+        ("--min-votes 1 --breast mean", {"min_votes": 1, "breast": "mean"}),
+        ("--combine mean --mean-weights 3 0 1", {"combine": "mean", "weights": (3, 0, 1)}),
+        ("--combine mean --quantile 0.5", {"combine": "mean", "quantile": 0.5}),
+    ],
+)
+def test_it_equals_a_second_pass(data, run, tmp_path, flags, keys):
+    before = (run / "submission.csv").read_text()
+    expected = infer(data, write_models(tmp_path / "models", **keys), tmp_path / "again")
+    assert rescore(run, flags) == rescore(run, f"--models {tmp_path}/models") == expected != before
+    assert rescore(run) == (run / "submission.csv").read_text() == before
+
+
+def test_some_of_the_members(run):
+    rescore(run, "--members c --combine mean")
+    scores = [float(r["c"]) for r in read_csv(run / "images.csv") if r["prediction_id"] == "p1_R"]
+    breasts = {r["prediction_id"]: r["cancer"] for r in read_csv(run / "rescored/submission.csv")}
+    assert float(breasts["p1_R"]) == max(scores) and float(breasts["-007"]) == 0
+
+
+def test_a_table_saved_by_a_spreadsheet(run):
+    expected, table = rescore(run, "--combine mean"), run / "images.csv"
+    header, rows = table.read_text().replace(",", ";").replace("0.", "0,").split("\n", 1)
+    table.write_text(f"Scores\n\n{header.upper()}\n{rows};;;\n", encoding="utf-8-sig")
+    assert rescore(run, "--combine mean") == expected
+
+
+def test_scores_that_early_stopping_left_out(data, tmp_path, capsys):
+    before = infer(data, write_models(tmp_path / "models"), tmp_path, early_stop=True)
+    assert rescore(tmp_path) == before
+    assert main(["rescore", str(tmp_path), "--combine", "mean"]) == 2
+    assert "--no-early-stop" in capsys.readouterr().err
+    assert (tmp_path / "rescored" / "submission.csv").read_text() == before
+
+
+def test_a_report_without_rules_needs_the_models(run, tmp_path, capsys):
+    report = json.loads((run / "report.json").read_text())
+    del report["ensemble"]
+    (run / "report.json").write_text(json.dumps(report))
+    assert main(["rescore", str(run)]) == 2 and "--models" in capsys.readouterr().err
+    models = write_models(tmp_path / "models")
+    assert rescore(run, f"--models {models}") == (run / "submission.csv").read_text()
+
+
+def test_models_that_would_score_differently(run, tmp_path, capsys):
+    models = write_models(tmp_path / "models", tta="flip", recipe={})
+    assert main(["rescore", str(run), "--models", str(models)]) == 2
+    assert "(tta, the recipe of a," in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--thresholds 0.1 0.2", "2 values for 3 member(s): a, =b, c"),
+        ("--members cc", "did you mean 'c'"),
+        ("--combine mean --cut 0.5 --quantile 0.5", "only one of"),
+        ("--mean-weights 1 2 3", "need combine mean"),
+    ],
+)
+def test_bad_flags(run, flags, message, capsys):
+    assert main(["rescore", str(run), *flags.split()]) == 2
+    assert message in capsys.readouterr().err and not (run / "rescored").exists()

@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+import pytest
+
+import kit
+from kit.cli import main
+from kit.models.ensemble import read_ensemble
+from kit.models.runners import open_panel
+
+
+@pytest.fixture
+def pack(tmp_path, monkeypatch, capsys):
+    """Runs kit pack in the test's folder, at 96x64, and returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(arguments, code=0, defaults="--height 96 --width 64 --combine mean"):
+        assert main(["pack", *arguments.split(), *defaults.split()]) == code
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def score(tmp_path):
+    """The scores that the first packed member gives some images, and its runner."""
+
+    def run(images, on_gpu=False, **settings):
+        ensemble, settings = read_ensemble(tmp_path / "models"), kit.Settings(**settings)
+        with ExitStack() as stack:
+            panel = open_panel(stack, ensemble, settings, on_gpu=on_gpu, threads=2)
+            assert panel.on_gpu == on_gpu, panel.notes
+            return panel.voters[0].run(images)
+
+    return run
