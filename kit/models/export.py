@@ -79,6 +79,7 @@ def _trace(member: Member, folder: Path, recipe: Recipe) -> Any:
                 example = torch.empty(2, member.channels, recipe.height, recipe.width)
                 free_batch = ({0: torch.export.Dim.AUTO},)
                 exported = torch.export.export(network, (example,), dynamic_shapes=free_batch)
+            exported = _lower_max_pools(exported)
             model = torch.onnx.export(exported, opset_version=OPSET, verbose=False).model_proto
     except Exception as error:
         cause = describe(error.__cause__ or error)
@@ -87,3 +88,18 @@ def _trace(member: Member, folder: Path, recipe: Recipe) -> Any:
     for node in model.graph.node:  # Stack traces, with the paths of this machine.
         del node.metadata_props[:]
     return model
+
+
+def _lower_max_pools(exported: Any) -> Any:
+    """Write global max pooling as a maximum: PyTorch 2.10 and 2.11 cannot export it otherwise."""
+
+    def maximum(maps: Any, size: list[int]) -> Any:
+        if set(size) != {1}:
+            return NotImplemented
+        values = maps.amax(tuple(range(-len(size), 0)), keepdim=True)
+        return values, maps.flatten(-len(size)).argmax(-1).view_as(values)
+
+    aten = import_torch().ops.aten
+    pools = {getattr(aten, f"adaptive_max_pool{rank}d").default for rank in (1, 2, 3)}
+    used = pools & {node.target for node in exported.graph.nodes}
+    return exported.run_decompositions(dict.fromkeys(used, maximum)) if used else exported

@@ -85,6 +85,17 @@ def test_a_program(pack, score, free, sigmoid, on_gpu):
     assert_every_runner_gives(score, expected, on_gpu)
 
 
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_program_with_global_max_pooling(pack, score, rank):
+    torch.manual_seed(0)
+    nn = torch.nn
+    pool = [nn.Flatten(2), nn.AdaptiveMaxPool1d(1)] if rank == 1 else [nn.AdaptiveMaxPool2d(1)]
+    model = nn.Sequential(nn.Conv2d(3, 8, 9), *pool, nn.Flatten(), nn.Linear(8, 1)).eval()
+    write_program(model)
+    pack(f"a.pt2 {IMAGENET}")
+    assert_every_runner_gives(score, model(NORMALISED).sigmoid().detach().ravel().numpy(), False)
+
+
 @pytest.mark.gpu
 def test_onnx_runtime_uses_its_cuda_provider(pack, score):
     import cupy
