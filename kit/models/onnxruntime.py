@@ -16,6 +16,7 @@ from kit.settings import Settings
 
 _TYPES = {"float": "float32", "double": "float64"}
 _CUDA = "CUDAExecutionProvider"
+_FATAL = 4
 
 
 @contextmanager
@@ -105,6 +106,8 @@ def _cuda_scorer(
     if _CUDA not in session.get_providers():  # It only logs that, and goes on with the CPU.
         raise UnavailableError("its CUDA provider does not load; it must match CUDA and cuDNN")
     session.disable_fallback()
+    # It logs an error for each cuDNN plan that it tries in vain. A real failure raises.
+    runtime.set_default_logger_severity(_FATAL)
     source, result = session.get_inputs()[0].name, session.get_outputs()[0].name
     each_run = runtime.RunOptions()  # Members take turns, so none keeps its activations.
     each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")

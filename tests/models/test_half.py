@@ -69,6 +69,26 @@ def test_what_could_overflow_stays_float32(tmp_path, pixels, pooling, summing):
     )
 
 
+@pytest.mark.parametrize(
+    ("layers", "in_float32"),
+    [
+        ([(40, 3), (24, 1), (144, 1), (24, 1)], 2),  # As an EfficientNet starts.
+        ([(64, 7), (64, 3)], 1),  # A ResNet.
+        ([(96, 4), (8, 1)], 0),  # A ConvNeXt.
+    ],
+)
+def test_a_narrow_start_stays_float32(tmp_path, layers, in_float32):
+    body, constants, inputs = "m0 = Identity (x)", [], 1
+    for n, (outputs, size) in enumerate(layers):
+        values = ", ".join(["0.01"] * (outputs * inputs * size * size))
+        constants.append(f"float[{outputs}, {inputs}, {size}, {size}] w{n} = {{{values}}}")
+        body, inputs = f"{body} c{n} = Conv (m{n}, w{n}) m{n + 1} = Relu (c{n})", outputs
+    body += f" y = ReduceMean <axes = [1, 2, 3]> (m{len(layers)})"
+    types = input_types(convert(tmp_path, body, ", ".join(constants))[1])
+    expected = [TensorProto.FLOAT] * in_float32 + [TensorProto.FLOAT16] * (len(layers) - in_float32)
+    assert types["Conv"] == expected and types["Relu"][:-1] == expected[:-1]
+
+
 def test_a_mean_in_a_graph_that_came_in_fp16(tmp_path):
     body = "mean = GlobalAveragePool (x) y = Cast <to = 1> (mean)"
     _, half = convert(tmp_path, body, source="float16")

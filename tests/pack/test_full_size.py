@@ -79,13 +79,14 @@ def test_the_worked_example(real_data, tmp_path, monkeypatch):
             assert float(value) == pytest.approx(expected[breasts == name].mean(), abs=limit)
 
 
-def test_the_fp16_graph_of_a_b3(mammograms, pack, score):
+@pytest.mark.parametrize("seed", range(3))
+def test_the_fp16_graph_of_a_b3(mammograms, pack, score, seed):
     if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
         pytest.skip("needs onnxruntime-gpu")  # The CPU provider would compute in float32.
     images = [kit.prepare_image(path) for path in mammograms]
     images += [image[::-1].copy() for image in images]  # Upside down, which the fit does not see.
     inputs = (torch.tensor(np.stack(images))[:, None] / 255).cuda()
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     model = fit(timm.create_model("efficientnet_b3", in_chans=1, num_classes=1), inputs[:8])
     expected = in_float32(model, inputs)
     torch.save(model.state_dict(), "b3.pth")

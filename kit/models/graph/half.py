@@ -2,9 +2,14 @@
 
 Convolutions and matrix products become FP16, and simple operations follow their inputs. All the
 rest stays float32: sums and means over a large map overflow FP16's 65,504, and so can norms.
+
+A network's first convolutions also stay float32 while they are narrow. They see faint contrast on a
+large mean, so most of the rounding error arises there, and they do little of the arithmetic.
 """
 
+import math
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 import onnx
@@ -18,6 +23,8 @@ _FOLLOWING = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Gather", "Identity"),
 }
 _AVERAGING = {"ReduceMean", "GlobalAveragePool", "AveragePool"}
+# An EfficientNet's stem and first stage fit. The 3x3 convolutions of a ResNet's do not.
+_NARROW_CHANNELS, _NARROW_WEIGHTS = 64, 4096
 _LIMITS = np.finfo(np.float16)
 
 
@@ -42,6 +49,7 @@ class _Rewriter:
         values = (*graph.input, *graph.value_info, *graph.output)
         self._types = {value.name: value.type.tensor_type.elem_type for value in values}
         self._types |= {name: tensor.data_type for name, tensor in self._constants.items()}
+        self._start = self._narrow_start()
         self._nodes: list[NodeProto] = []
         self._twins: dict[str, str] = {}
         self._made_in_half: set[str] = set()
@@ -77,6 +85,19 @@ class _Rewriter:
         del graph.node[:], graph.value_info[:]
         graph.node.extend(n for n in self._nodes if n.op_type != "Constant" or n.output[0] in used)
 
+    def _narrow_start(self) -> set[str]:
+        """The outputs of the leading narrow convolutions, if a wider one follows them."""
+
+        def is_narrow(node: NodeProto) -> bool:
+            if (weights := self._constants.get(node.input[1])) is None:
+                return False
+            shape = weights.dims
+            return shape[0] <= _NARROW_CHANNELS and math.prod(shape) <= _NARROW_WEIGHTS
+
+        convolutions = [n for n in self._graph.node if n.op_type == "Conv" and not n.domain]
+        start = {node.output[0] for node in takewhile(is_narrow, convolutions)}
+        return start if len(start) < len(convolutions) else set()
+
     def _type(self, name: str) -> int:
         return self._types.get(name, TensorProto.UNDEFINED)
 
@@ -87,7 +108,7 @@ class _Rewriter:
         return largest == 0 or smallest <= largest <= float(_LIMITS.max)
 
     def _is_matrix(self, node: NodeProto) -> bool:
-        if node.domain or node.op_type not in _MATRIX:
+        if node.domain or node.op_type not in _MATRIX or node.output[0] in self._start:
             return False
         factors, biases = node.input[:2], node.input[2:]
         if TensorProto.FLOAT not in map(self._type, factors):

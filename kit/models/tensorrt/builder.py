@@ -77,7 +77,7 @@ def _compile(library: Library, graph: bytes, layout: Layout, build: Build, say: 
         errors = (parser.get_error(index).desc() for index in range(parser.num_errors))
         raise library.failure("read the ONNX graph", *errors)
     config = check(builder.create_builder_config(), "configure a build")
-    if build.precision == "fp32" and library.name != RTX:
+    if library.name != RTX:
         config.clear_flag(trt.BuilderFlag.TF32)  # It has only the digits of FP16.
     if layout.batch_size is None:
         profile = check(builder.create_optimization_profile(), "create a profile")
