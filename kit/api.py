@@ -4,13 +4,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from kit import demo
 from kit.atomic import make_output_folder
 from kit.cases import IMAGE_COLUMNS, choose_split, read_cases
-from kit.child import call_in_child
+from kit.child import call_in_child, printer
 from kit.errors import InputError
 from kit.inference.messages import Task
 from kit.inference.report import summary, write_results
@@ -68,7 +67,7 @@ def build_engines(settings: EngineSettings, *, quiet: bool = False) -> list[Buil
 
     Without `model_dir`, it builds the demo's models, into `engines` in the working directory.
     """
-    say = str if quiet else partial(print, flush=True)
+    say = printer(quiet=quiet)
     if settings.model_dir in ("", demo.NAME):
         say("DEMO: building the toy models. Name a model folder to build your own.")
         settings = replace(settings, output_dir=settings.output_dir or "engines")

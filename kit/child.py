@@ -5,6 +5,7 @@ import signal
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -41,6 +42,14 @@ class Child:
         return signal.Signals(-code).name if code < 0 else f"exit code {code}"
 
 
+Say = Callable[[str], object]
+"""Takes a line of progress for the user."""
+
+
+def printer(*, quiet: bool) -> Say:
+    return str if quiet else partial(print, flush=True)
+
+
 @dataclass(frozen=True)
 class Progress:
     """A line for the user from a child that is still at work."""
@@ -48,9 +57,7 @@ class Progress:
     text: str
 
 
-def call_in_child(
-    function: Callable[..., Any], *arguments: Any, say: Callable[[str], object] | None = None
-) -> Any:
+def call_in_child(function: Callable[..., Any], *arguments: Any, say: Say | None = None) -> Any:
     """The result of one call, made in a process of its own. Any failure is a KitError.
 
     Given `say`, the function gets an argument of that name too, whose lines arrive here.

@@ -11,7 +11,7 @@ from typing import Any, Self
 import loky
 
 from kit.cases import Case
-from kit.child import Child, Progress
+from kit.child import Child, Progress, Say
 from kit.decode.cpu import CPU_DECODERS
 from kit.decode.gpu import GPU_DECODERS
 from kit.devices import visible_gpus
@@ -102,7 +102,7 @@ def _with_news(seats: Sequence[_Seat]) -> list[_Seat]:
 class Crew:
     """A context manager. On entry, every worker has its decoder and its models loaded."""
 
-    def __init__(self, plans: Sequence[Plan], say: Callable[[str], object] = str) -> None:
+    def __init__(self, plans: Sequence[Plan], say: Say = str) -> None:
         """`say` gets what workers report while they start."""
         self._plans, self._say = plans, say
         self._seats: list[_Seat] = []

@@ -24,12 +24,13 @@ _LISTED = 20
 
 
 def write_results(run: Run) -> None:
-    output = Path(run.settings.output_dir)
+    output, predictions = Path(run.settings.output_dir), {}
     if run.ensemble:
         predictions = submission.breast_predictions(run.rows, run.ensemble)
         write_text(output / submission.FILE_NAME, submission.submission_text(predictions))
     write_text(output / IMAGES, csv_text(map(escape, row) for row in image_table(run)))
-    write_text(output / REPORT, json.dumps(_report(run), indent=2, allow_nan=False) + "\n")
+    report = json.dumps(_report(run, predictions), indent=2, allow_nan=False)
+    write_text(output / REPORT, report + "\n")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -90,7 +91,7 @@ def _some(entries: Sequence[str]) -> list[str]:
     return [*entries[:_LISTED], *[f"and {rest:,} more in report.json"] * (rest > 0)]
 
 
-def _report(run: Run) -> dict[str, Any]:
+def _report(run: Run, predictions: dict[str, Any]) -> dict[str, Any]:
     report: dict[str, Any] = {
         "format": FORMAT,
         "demo": bool(demo_labels(run)),
@@ -116,7 +117,6 @@ def _report(run: Run) -> dict[str, Any]:
         ],
     }
     if run.ensemble:
-        predictions = submission.breast_predictions(run.rows, run.ensemble)
         report["breasts"] = len(predictions)
         report["positive_breasts"] = submission.positive_breasts(predictions)
         report["unscored_breasts"] = submission.unscored_breasts(run.rows)

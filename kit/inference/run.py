@@ -4,11 +4,11 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from tqdm import tqdm
 
 from kit.cases import Case
+from kit.child import printer
 from kit.errors import RunError
 from kit.inference.crew import Crew, plan_workers
 from kit.inference.messages import Outcome, Ready, Task
@@ -92,7 +92,7 @@ def carry_out(
         slow = compiles and ensemble and any(member.for_torch for member in ensemble.members)
         hint = " Compiling a network for the first time takes a minute or two." if slow else ""
         print(f"Starting {len(plans)} worker(s) for {len(wanted):,} images.{hint}", flush=True)
-    with Crew(plans, str if quiet else partial(print, flush=True)) as crew:
+    with Crew(plans, printer(quiet=quiet)) as crew:
         if not quiet:
             print(describe_workers(crew.workers), flush=True)
         # Plain text on stdout, because a widget does not move under papermill.

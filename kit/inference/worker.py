@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,7 +16,7 @@ import cv2
 
 from kit.atomic import write_atomically
 from kit.cases import Case
-from kit.child import Progress
+from kit.child import Progress, Say
 from kit.errors import KitError, RunError, UnavailableError, describe
 from kit.inference.cpu_pool import Loaded
 from kit.inference.loader import Loader
@@ -68,7 +68,7 @@ def serve(connection: Connection, plan: Plan) -> None:
 
 
 class Worker:
-    def __init__(self, plan: Plan, stack: ExitStack, say: Callable[[str], object]) -> None:
+    def __init__(self, plan: Plan, stack: ExitStack, say: Say) -> None:
         self._plan, self._clock = plan, Clock()
         self._panel = Panel([], {}, [])
         if plan.ensemble and isinstance(plan.settings, Settings):

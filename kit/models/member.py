@@ -51,6 +51,11 @@ class Member:
         """The file that PyTorch runs, if there is one."""
         return self.weights or self.program
 
+    @property
+    def only_engine(self) -> bool:
+        """Whether it has nothing to build an engine from, or to compare one with."""
+        return not (self.onnx or self.for_torch)
+
 
 def check_normalisation(channels: int, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
     if channels not in (1, 3):

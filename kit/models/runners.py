@@ -1,10 +1,10 @@
 """Choosing a runner for each member."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from kit.child import Say
 from kit.errors import UnavailableError
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
@@ -73,7 +73,7 @@ def open_panel(
     *,
     on_gpu: bool,
     threads: int,
-    say: Callable[[str], object] = str,
+    say: Say = str,
 ) -> Panel:
     """Load every member once. They stay loaded until `stack` closes. `say` gets progress."""
     folder, engines = ensemble.folder, EngineProvider(ensemble.folder, settings, say)

@@ -22,7 +22,7 @@ def pack(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def score(tmp_path):
-    """The scores that the first packed member gives some images, and its runner."""
+    """The scores that the first packed member gives some images."""
 
     def run(images, on_gpu=False, **settings):
         ensemble, settings = read_ensemble(tmp_path / "models"), kit.Settings(**settings)

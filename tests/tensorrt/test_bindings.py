@@ -108,9 +108,8 @@ def test_the_check_itself():
 @pytest.mark.parametrize("version", ["10.3.0", "10.16.1.11", "11.4.0.106", "rtx"])
 def test_every_call_fits_the_real_bindings(calls, tmp_path, version):
     module, variables = real_bindings(version, tmp_path)
-    if (
-        version == "rtx"
-    ):  # The kit leaves this flag alone there. Real builds cover what only it has.
+    # The kit leaves this flag alone in RTX. Real builds cover what only it has.
+    if version == "rtx":
         calls = {call for call in calls if "TF32" not in str(call)}
     command = [sys.executable, "-c", DESCRIBE, module, *(name for name, _, _ in calls)]
     real = json.loads(subprocess.check_output(command, env=os.environ | variables))

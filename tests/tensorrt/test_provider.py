@@ -73,7 +73,7 @@ def test_precision_goes_into_the_graph(trt, load, tmp_path):
     half, full = trt.STATE.builds
     assert TensorProto.FLOAT16 in {tensor.data_type for tensor in half.model.graph.initializer}
     assert {tensor.data_type for tensor in full.model.graph.initializer} == {TensorProto.FLOAT}
-    assert not full.tf32
+    assert not full.tf32 and not half.tf32
 
 
 @pytest.mark.parametrize(

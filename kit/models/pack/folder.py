@@ -3,11 +3,11 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kit.atomic import make_output_folder
+from kit.child import printer
 from kit.errors import InputError
 from kit.fields import from_json
 from kit.models.ensemble import FILE_NAME, VIEWS, Ensemble, own_recipe, read_ensemble
@@ -28,7 +28,7 @@ def pack(
     """Write the model folder. `recipe` is that of the new members, whole or as some of its keys."""
     from kit.models.pack.convert import convert
 
-    say = str if quiet else partial(print, flush=True)
+    say = printer(quiet=quiet)
     folder, sources = Path(settings.output_dir).expanduser().absolute(), plan_sources(settings)
     earlier = _earlier(folder, settings)
     base = earlier if settings.add else None

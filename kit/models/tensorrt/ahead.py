@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit.atomic import make_output_folder, write_atomically
+from kit.child import Say
 from kit.devices import visible_gpus
 from kit.errors import InputError, RunError, UnavailableError
 from kit.fields import normalise, option
 from kit.models.ensemble import Ensemble
 from kit.models.reference import reference_score
 from kit.models.tensorrt import store
-from kit.models.tensorrt.builder import Build, Say, build_engine
+from kit.models.tensorrt.builder import Build, build_engine
 from kit.models.tensorrt.library import RTX, Library, choose, load_library
 from kit.models.tensorrt.provider import EngineProvider
 from kit.settings import EngineBackend, Precision, Settings
@@ -60,17 +61,11 @@ def build_all(ensemble: Ensemble, settings: EngineSettings, *, say: Say) -> list
     built, failures = [], []
     for member in ensemble.members:
         recipe, start = ensemble.recipe_of(member), time.monotonic()
-        if not (member.onnx or member.for_torch):
+        if member.only_engine:
             built.append(BuiltEngine(member=member.name, remark="it has only an engine already"))
             say(f"{member.name}: {built[-1].remark}")
             continue
-        key = store.EngineKey(
-            model=store.fingerprint(member, ensemble.folder, recipe),
-            gpu=gpu,
-            library=f"{library.name}-{library.version}",
-            precision=precision,
-            batch_size=build.largest_batch(recipe),
-        )
+        key = store.engine_key(member, ensemble.folder, recipe, build, gpu)
         path, remark = output / key.file_name(member.name), "not run; checked on first use"
         try:
             content = build_engine(member, ensemble.folder, recipe, build, say)

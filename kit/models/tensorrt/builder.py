@@ -2,12 +2,11 @@
 
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kit.child import call_in_child
+from kit.child import Say, call_in_child
 from kit.errors import RunError, UnavailableError
 from kit.models.layout import Layout
 from kit.models.member import Member
@@ -15,7 +14,6 @@ from kit.models.tensorrt.library import RTX, Library, TensorRtError, load_librar
 from kit.preprocess.recipe import Recipe
 from kit.settings import Precision
 
-Say = Callable[[str], object]
 _SECONDS_BETWEEN_LINES = 10
 # For a T4, TensorRT-RTX plans over 1 GB of activations for each image of a B3 at 1680x960, so a
 # batch of eight would leave no room to decode.

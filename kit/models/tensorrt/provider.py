@@ -11,12 +11,13 @@ from typing import Any
 from filelock import FileLock
 
 from kit.atomic import write_atomically
+from kit.child import Say
 from kit.devices import visible_gpus
 from kit.errors import InputError, KitError, UnavailableError, describe
 from kit.models.member import Member
 from kit.models.probe import check_runner, probe_image
 from kit.models.tensorrt import store
-from kit.models.tensorrt.builder import Build, Say, build_engine
+from kit.models.tensorrt.builder import Build, build_engine
 from kit.models.tensorrt.library import Library, TensorRtError, choose, load_library
 from kit.models.tensorrt.runner import TensorRtGpu
 from kit.models.tensorrt.trial import TRIAL_RECIPE, write_trial
@@ -57,7 +58,7 @@ class EngineProvider:
             with _as_unavailable():
                 engine, path = self._find(member, recipe)
                 run, size = stack.enter_context(self._gpu.open(engine, path, recipe))
-                if member.onnx or member.for_torch:
+                if not member.only_engine:
                     check_runner(run, size, recipe, reference())
                 elif is_probability(score := run([probe_image(recipe)])[0]):
                     self.notes.append(f"{member.name} is unchecked: it has only an engine")
@@ -97,18 +98,12 @@ class EngineProvider:
 
         if member.engine and (engine := load(self._folder / member.engine)) is not None:
             return engine, self._folder / member.engine
-        if not (member.onnx or member.for_torch):
+        if member.only_engine:
             raise UnavailableError(
                 f"{reasons[0]}. An engine needs the kind of GPU and the TensorRT version that "
                 "built it; give the member its onnx, and it is rebuilt"
             )
-        key = store.EngineKey(
-            model=store.fingerprint(member, self._folder, recipe),
-            gpu=visible_gpus()[0].name,
-            library=f"{self.library.name}-{self.library.version}",
-            precision=self._build.precision,
-            batch_size=self._build.largest_batch(recipe),
-        )
+        key = store.engine_key(member, self._folder, recipe, self._build, visible_gpus()[0].name)
         for path, reason in store.prebuilt(self._prebuilt, member, key):
             if reason:
                 reasons.append(reason)

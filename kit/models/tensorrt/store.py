@@ -10,6 +10,8 @@ from pathlib import Path
 import platformdirs
 
 from kit.models.member import Member
+from kit.models.tensorrt.builder import Build
+from kit.models.tensorrt.library import load_library
 from kit.preprocess.recipe import Recipe
 
 FORMAT = 1
@@ -35,11 +37,21 @@ class EngineKey:
         return ".".join([*(_slug(part) for part in parts if part), f"b{self.batch_size}.engine"])
 
 
+def engine_key(member: Member, folder: Path, recipe: Recipe, build: Build, gpu: str) -> EngineKey:
+    return EngineKey(
+        model=_fingerprint(member, folder, recipe),
+        gpu=gpu,
+        library=f"{build.library}-{load_library(build.library).version}",
+        precision=build.precision,
+        batch_size=build.largest_batch(recipe),
+    )
+
+
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("mammo-kit") / FOLDER
 
 
-def fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
+def _fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
     """Of all that an engine is built from, and so the same on every machine."""
     from kit.models.graph.files import files_of
 
