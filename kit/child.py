@@ -45,6 +45,9 @@ class Child:
 Say = Callable[[str], object]
 """Takes a line of progress for the user."""
 
+Attempt = Callable[[str], contextlib.AbstractContextManager[object]]
+"""Surrounds the opening of the decoder or runner of that name. It may raise UnavailableError."""
+
 
 def printer(*, quiet: bool) -> Say:
     return str if quiet else partial(print, flush=True)

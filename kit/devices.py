@@ -4,6 +4,8 @@ import ctypes
 import os
 from dataclasses import dataclass
 
+_STICKY_ERRORS = (700, 702, 710, *range(714, 720))  # From ILLEGAL_ADDRESS to LAUNCH_FAILED.
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -12,10 +14,21 @@ class Gpu:
     name: str
 
 
-def visible_gpus() -> list[Gpu]:
+def _driver() -> ctypes.CDLL | None:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
+        return None
+
+
+def cuda_is_broken() -> bool:
+    """Whether a kernel has faulted, after which every CUDA call in this process fails."""
+    driver = _driver()
+    return driver is not None and driver.cuCtxSynchronize() in _STICKY_ERRORS
+
+
+def visible_gpus() -> list[Gpu]:
+    if (driver := _driver()) is None:
         return []
     count = ctypes.c_int()
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):

@@ -1,30 +1,28 @@
 """The worker processes, seen from the main one: starting them and handing out chunks."""
 
-import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from multiprocessing.connection import wait
-from typing import Any, Self
+from typing import Self
 
 import loky
 
 from kit.cases import Case
-from kit.child import Child, Progress, Say
-from kit.decode.cpu import CPU_DECODERS
+from kit.child import Progress, Say
 from kit.decode.gpu import GPU_DECODERS
 from kit.devices import visible_gpus
 from kit.errors import InputError, KitError, RunError, UnavailableError
-from kit.inference import worker
 from kit.inference.messages import Chunk, Crashed, Done, Key, Outcome, Plan, Ready, Task, WantChunk
+from kit.inference.seat import Seat
 from kit.inference.stages import Clock
 from kit.models.ensemble import Ensemble
 from kit.preprocess.recipe import Recipe
 from kit.settings import LoadSettings
 
 MAX_RESTARTS = 5
-GPU_DECODING_RESTARTS = 2  # After that, a replacement with the decoder auto decodes on the CPU.
+UNEXPLAINED_DEATHS = 2  # After that, each replacement does without one more native library.
 _MAX_DEFAULT_THREADS = 32
 
 
@@ -63,40 +61,14 @@ class Pass:
     """Why it stopped before the end."""
 
 
-class _Seat:
-    """One worker, and the cases that it has been given but has not answered for."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.images = plan, 0
-        self.holding: dict[Key, Case] = {}
-        self.start()
-
-    def start(self) -> None:
-        visible = self.plan.gpu.selector if self.plan.gpu else ""
-        self.child = Child(worker.serve, self.plan, env={"CUDA_VISIBLE_DEVICES": visible})
-
-    def give_up_gpu_decoding(self) -> list[str]:
-        """From the next start on, unless the user named the decoder. Returns the note, if any."""
-        if not self.plan.gpu or self.plan.settings.decoder != "auto":
-            return []
-        settings = replace(self.plan.settings, decoder=CPU_DECODERS[0], device="auto")
-        self.plan = replace(self.plan, settings=settings)
-        return ["workers kept dying, so the CPU decodes from here on"]
-
-    def send(self, message: Any) -> None:
-        with contextlib.suppress(OSError):  # If it has died, `receive` says so next.
-            self.child.connection.send(message)
-
-    def receive(self) -> Any:
-        try:
-            return self.child.connection.recv()
-        except (EOFError, OSError):
-            return Crashed(self.child.stop(grace_seconds=5))
-
-
-def _with_news(seats: Sequence[_Seat]) -> list[_Seat]:
+def _with_news(seats: Sequence[Seat]) -> list[Seat]:
     readable = wait([seat.child.connection for seat in seats])
     return [seat for seat in seats if seat.child.connection in readable]
+
+
+def _to_give_up(seat: Seat, crash: Crashed, restarts: int) -> tuple[str, ...]:
+    suspects = seat.suspects if restarts >= UNEXPLAINED_DEATHS else []
+    return seat.culprits(crash) or next(iter(suspects), ())
 
 
 class Crew:
@@ -105,20 +77,23 @@ class Crew:
     def __init__(self, plans: Sequence[Plan], say: Say = str) -> None:
         """`say` gets what workers report while they start."""
         self._plans, self._say = plans, say
-        self._seats: list[_Seat] = []
+        self._seats: list[Seat] = []
         self.workers: list[Ready] = []
         self.startup_seconds = 0.0
 
     def __enter__(self) -> Self:
         start = time.perf_counter()
         try:
-            self._seats.extend(_Seat(plan) for plan in self._plans)
-            ready: dict[_Seat, Ready] = {}
+            self._seats.extend(Seat(plan) for plan in self._plans)
+            ready: dict[Seat, Ready] = {}
             while starting := [seat for seat in self._seats if seat not in ready]:
                 for seat in _with_news(starting):
                     match message := seat.receive():
                         case KitError():
                             raise message
+                        case Crashed() if culprits := seat.culprits(message):
+                            seat.give_up(culprits, f"it ended a worker ({message.reason})")
+                            seat.restart()
                         case Crashed():
                             raise RunError(f"a worker died while starting ({message.reason})")
                         case Progress():
@@ -172,16 +147,20 @@ class Crew:
                         result.notes += message.notes
                         busy.remove(seat)
                     case Ready():
+                        result.notes += message.notes
                         seat.send(task)
                     case KitError():
                         result.error = str(message)
+                    case Crashed() if culprits := _to_give_up(seat, message, restarts):
+                        seat.give_up(culprits, f"a worker died using it ({message.reason})")
+                        queue.extendleft(self._replace(seat, message, set(), result))
                     case Crashed() if restarts == MAX_RESTARTS:
                         result.error = f"workers died {restarts + 1} times ({message.reason})"
                     case Crashed():
                         restarts += 1
-                        if restarts > GPU_DECODING_RESTARTS:
-                            result.notes += seat.give_up_gpu_decoding()
-                        queue.extendleft(self._replace(seat, message, retried, result))
+                        # While a library may be to blame, no file is.
+                        blamed = set[Key]() if seat.suspects else retried
+                        queue.extendleft(self._replace(seat, message, blamed, result))
         reason = f"not reached: {result.error}"
         for case in cases:
             result.outcomes.setdefault(case.key, Outcome(case.key, "failed", reason))
@@ -189,17 +168,15 @@ class Crew:
         result.images_by_worker = [seat.images for seat in self._seats]
         return result
 
-    def _replace(self, seat: _Seat, crash: Crashed, retried: set[Key], result: Pass) -> list[Chunk]:
-        """Start a new worker. What the old one held gets one more try."""
+    def _replace(self, seat: Seat, crash: Crashed, retried: set[Key], result: Pass) -> list[Chunk]:
+        """Start a new worker. What the old one held is tried again, unless it is in `retried`."""
         result.notes.append(f"a worker died ({crash.reason}) and was replaced")
         for key in seat.holding.keys() & retried:
             reason = f"two workers died while holding it ({crash.reason})"
             result.outcomes[key] = Outcome(key, "failed", reason)
         again = [case for key, case in seat.holding.items() if key not in retried]
         retried |= seat.holding.keys()
-        seat.holding = {}
-        seat.child.stop()
-        seat.start()
+        seat.restart()
         return self._chunks(again, retry=True)
 
     def _chunks(self, cases: Sequence[Case], *, retry: bool = False) -> list[Chunk]:

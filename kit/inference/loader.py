@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 from kit.cases import Case
+from kit.child import Attempt
 from kit.decode.cpu import CPU_DECODERS
 from kit.decode.dicom import read_dicom
 from kit.decode.gpu import GPU_DECODERS, DevicePixels, Encoded, GpuDecoder
@@ -32,7 +34,7 @@ class Item:
 
 
 class Loader:
-    def __init__(self, plan: Plan, clock: Clock) -> None:
+    def __init__(self, plan: Plan, clock: Clock, attempt: Attempt = nullcontext) -> None:
         self._clock, self._threads = clock, plan.threads
         self._notes: list[str] = []
         self._gpu: tuple[GpuDecoder, GpuPreprocessor] | None = None
@@ -40,15 +42,16 @@ class Loader:
         if choice in CPU_DECODERS:
             require(choice)
         elif plan.gpu:
-            self._open_gpu(choice)
+            self._open_gpu(choice, attempt)
         self._cpu = CpuPool(plan.threads, choice if choice in CPU_DECODERS else CPU_DECODERS[0])
         self._readers = ThreadPoolExecutor(_READERS)
 
-    def _open_gpu(self, choice: str) -> None:
+    def _open_gpu(self, choice: str, attempt: Attempt) -> None:
         for name in GPU_DECODERS if choice == "auto" else (choice,):
             try:
-                decoder = GpuDecoder(name, self._threads, named=choice != "auto")
-                self._gpu = decoder, GpuPreprocessor()
+                with attempt(name):
+                    decoder = GpuDecoder(name, self._threads, named=choice != "auto")
+                    self._gpu = decoder, GpuPreprocessor()
                 return
             except UnavailableError as error:
                 if choice != "auto":

@@ -26,6 +26,15 @@ class Plan:
     ensemble: Ensemble | None
     gpu: Gpu | None
     threads: int
+    given_up: dict[str, str] = field(default_factory=dict)
+    """The decoders and runners that earlier workers died of, each with what happened."""
+
+
+@dataclass(frozen=True)
+class Trying:
+    """The decoder or runner that a worker is opening, and so its cause of death. Empty for none."""
+
+    name: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,3 +92,4 @@ class Done:
 @dataclass(frozen=True)
 class Crashed:
     reason: str
+    in_tensorrt: bool = False

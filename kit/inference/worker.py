@@ -6,7 +6,7 @@ import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -16,14 +16,26 @@ import cv2
 
 from kit.atomic import write_atomically
 from kit.cases import Case
-from kit.child import Progress, Say
+from kit.child import Attempt, Progress, Say
+from kit.devices import cuda_is_broken
 from kit.errors import KitError, RunError, UnavailableError, describe
 from kit.inference.cpu_pool import Loaded
 from kit.inference.loader import Loader
-from kit.inference.messages import Chunk, Crashed, Done, Outcome, Plan, Ready, Task, WantChunk
+from kit.inference.messages import (
+    Chunk,
+    Crashed,
+    Done,
+    Outcome,
+    Plan,
+    Ready,
+    Task,
+    Trying,
+    WantChunk,
+)
 from kit.inference.stages import Clock
 from kit.models.layout import on_host
 from kit.models.runners import Panel, open_panel
+from kit.models.tensorrt.library import TensorRtError
 from kit.models.voting import Ballot, Election
 from kit.preprocess.cpu import encode_image
 from kit.settings import Settings
@@ -45,12 +57,26 @@ def serve(connection: Connection, plan: Plan) -> None:
                 return
             yield chunk
 
+    @contextmanager
+    def attempt(name: str) -> Iterator[None]:
+        if name in plan.given_up:
+            raise UnavailableError(plan.given_up[name])
+        send(Trying(name))
+        try:
+            yield
+        except UnavailableError as error:
+            if plan.gpu and cuda_is_broken():  # The next choice needs a new process.
+                raise RuntimeError(f"CUDA is unusable after it: {error}") from error
+            send(Trying(""))
+            raise
+        send(Trying(""))
+
     # Stages hand the interpreter to each other between short native calls. At the default of
     # 5 ms, a stage that wants it back waits longer than its call took.
     sys.setswitchinterval(0.0002)
     try:
         with ExitStack() as stack:
-            worker = Worker(plan, stack, lambda text: send(Progress(text)))
+            worker = Worker(plan, stack, lambda text: send(Progress(text)), attempt)
             send(worker.ready())
             while (task := connection.recv()) is not None:
                 for outcomes in worker.carry_out(task, chunks()):
@@ -63,12 +89,12 @@ def serve(connection: Connection, plan: Plan) -> None:
         send(error)
     except Exception as error:
         traceback.print_exc()
-        send(Crashed(describe(error)))
+        send(Crashed(describe(error), in_tensorrt=isinstance(error, TensorRtError)))
     os._exit(1)  # Stage threads may be waiting on the pipe or on a broken GPU.
 
 
 class Worker:
-    def __init__(self, plan: Plan, stack: ExitStack, say: Say) -> None:
+    def __init__(self, plan: Plan, stack: ExitStack, say: Say, attempt: Attempt) -> None:
         self._plan, self._clock = plan, Clock()
         self._panel = Panel([], {}, [])
         if plan.ensemble and isinstance(plan.settings, Settings):
@@ -80,15 +106,16 @@ class Worker:
                 on_gpu=bool(plan.gpu),
                 threads=plan.threads,
                 say=say,
+                attempt=attempt,
             )
-        self._loader = Loader(plan, self._clock)
+        self._loader = Loader(plan, self._clock, attempt)
         stack.callback(self._loader.close)
 
     def ready(self) -> Ready:
         plan, loader = self._plan, self._loader
         notes = loader.notes + self._panel.notes
         uses_gpu = loader.on_gpu or self._panel.on_gpu
-        if plan.settings.device == "gpu" and not uses_gpu:
+        if plan.settings.device == "gpu" and not (uses_gpu or plan.given_up):
             raise UnavailableError(". ".join(["device is gpu, but nothing can run on it", *notes]))
         return Ready(
             device=plan.gpu.name if plan.gpu and uses_gpu else "CPU",

@@ -1,10 +1,10 @@
 """Choosing a runner for each member."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from kit.child import Say
+from kit.child import Attempt, Say
 from kit.errors import UnavailableError
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
@@ -20,6 +20,7 @@ from kit.settings import Settings
 
 TORCH_GPU, ONNX_GPU = "torch (GPU)", "onnxruntime (GPU)"
 ONNX_CPU, TORCH_CPU = "onnxruntime (CPU)", "torch (CPU)"
+TENSORRT_RUNNERS = tuple(f"{name} (GPU)" for name in library.MODULES)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def open_panel(
     on_gpu: bool,
     threads: int,
     say: Say = str,
+    attempt: Attempt = nullcontext,
 ) -> Panel:
     """Load every member once. They stay loaded until `stack` closes. `say` gets progress."""
     folder, engines = ensemble.folder, EngineProvider(ensemble.folder, settings, say)
@@ -100,7 +102,8 @@ def open_panel(
         reasons, recipe = [], ensemble.recipe_of(member)
         for runner in candidates(member, settings, on_gpu=on_gpu):
             try:
-                run, size = stack.enter_context(open_runner(runner, member))
+                with attempt(runner):
+                    run, size = stack.enter_context(open_runner(runner, member))
             except UnavailableError as error:
                 reasons.append(f"{runner}: {error}")
                 passed_over.setdefault((runner, str(error)), []).append(member.name)

@@ -67,19 +67,6 @@ def test_workers_that_keep_dying_end_the_run_with_every_row_accounted_for(tmp_pa
     assert result.outcomes[cases[-1].key].reason.startswith("not reached")
 
 
-def test_a_gpu_worker_that_keeps_dying_comes_back_with_a_cpu_decoder(tmp_path, monkeypatch):
-    monkeypatch.setattr(crew, "visible_gpus", lambda: [Gpu("0", "T4")])
-    monkeypatch.setattr(crew, "GPU_DECODING_RESTARTS", 0)
-    cases = read_cases(write_data(tmp_path, good_rows(24)))
-    plans = crew.plan_workers(kit.PrepareSettings(chunk_size=2, threads=1), RECIPE, None)
-    with crew.Crew(plans) as workers:
-        victims = children()
-        result = workers.run(Task("prepare"), cases, lambda _: victims and victims.pop().kill())
-    assert "the CPU decodes from here on" in result.notes[0]
-    assert {outcome.status for outcome in result.outcomes.values()} == {"prepared"}
-    assert result.outcomes[cases[-1].key].decoder == "pydicom"
-
-
 def test_an_interrupt_stops_the_workers(tmp_path):
     def interrupt(_):
         raise KeyboardInterrupt
