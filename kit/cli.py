@@ -1,18 +1,15 @@
 """The `kit` command. Its flags are made from the fields of the settings classes."""
 
 import argparse
-import dataclasses
-import io
 import shlex
-import sys
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from kit import api, demo
-from kit.errors import InputError, KitError
-from kit.fields import convert_field, nearest, without_none
+from kit.errors import InputError
+from kit.flags import add_flags, converted, exit_code, flag, reject_unknown_arguments
 from kit.inference.rescoring import RescoreSettings, rescore
 from kit.models.pack.folder import pack
 from kit.models.pack.settings import PackSettings
@@ -21,7 +18,6 @@ from kit.models.tensorrt.ahead import EngineSettings
 from kit.preprocess.recipe import Recipe
 from kit.settings import BenchSettings, PrepareSettings, Settings
 
-_SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out", "thresholds": "--threshold"}
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "infer": ("score a data folder into submission.csv", (Settings,)),
     "prepare": ("write model inputs to a folder, for training", (PrepareSettings, Recipe)),
@@ -41,17 +37,7 @@ _POSITIONAL = dict.fromkeys(("infer", "prepare", "bench"), ("data_dir", "DATA"))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exits with 0, with 2 for bad input, and with 1 for any other failure."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Ids may not fit the console's encoding.
-    try:
-        return _run(*_parse(arguments))
-    except KitError as error:
-        print(f"kit: error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("kit: interrupted", file=sys.stderr)
-        return 130
+    return exit_code("kit", lambda: _run(*_parse(arguments)))
 
 
 def _run(command: str, values: list[Any]) -> int:
@@ -91,73 +77,27 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
     flags: dict[str, list[str]] = {}
     for name, (text, owners) in _COMMANDS.items():
         command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        flags[name] = ["--help", *(flag for owner in owners for flag in _add_flags(command, owner))]
+        flags[name] = [each for owner in owners for each in add_flags(command, owner)]
         if owners:
             field, shown = _POSITIONAL[name]
-            count, same = "*" if name == "pack" else "?", f"the same as {_flag(field)}"
+            count, same = "*" if name == "pack" else "?", f"the same as {flag(field)}"
             command.add_argument("first", nargs=count, metavar=shown, help=same)
         elif name == "demo":
             command.add_argument("folder", type=Path, metavar="DIR")
 
     parsed, unknown = parser.parse_known_args(arguments)
-    if unknown:
-        flag = unknown[0].partition("=")[0]
-        hint = f"; did you mean {nearest(flag, flags[parsed.command])}?" * flag.startswith("-")
-        raise InputError(f"unknown argument {flag}{hint}")
+    reject_unknown_arguments(unknown, flags[parsed.command])
     if parsed.command == "demo":
         return "demo", [parsed.folder]
     given = vars(parsed)
     if given.get("first") not in (None, []):
         field, shown = _POSITIONAL[parsed.command]
         if field in given:
-            raise InputError(f"give {shown} once: with {_flag(field)} or without")
+            raise InputError(f"give {shown} once: with {flag(field)} or without")
         given[field] = given["first"]
     values = []
     for owner in _COMMANDS[parsed.command][1]:
-        keys = _converted(owner, given)
+        keys = converted(owner, given)
         # Packing must know which keys of a recipe were given, and which were left out.
         values.append(keys if (parsed.command, owner) == ("pack", Recipe) else owner(**keys))
     return parsed.command, values
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
-    added = []
-    for field in dataclasses.fields(owner):
-        names = [name for name in (_SHORT_NAMES.get(field.name), _flag(field.name)) if name]
-        has_default = field.default not in ("", None, ())
-        text = field.metadata["help"] + f" (default: {field.default})" * has_default
-        common: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
-        kind = without_none(field.type)
-        if kind is bool:
-            command.add_argument(*names, nargs="?", const=True, metavar="BOOL", help=text, **common)
-            names.append(_flag(f"no_{field.name}"))
-            command.add_argument(names[-1], action="store_false", help="the opposite", **common)
-        elif get_origin(kind) is tuple:
-            shape = _shape(field.name, get_args(kind)[0])
-            common |= {"nargs": "+", "action": "extend"}
-            command.add_argument(*names, metavar=shape, help=text, **common)
-        else:
-            command.add_argument(*names, metavar=_shape(field.name, kind), help=text, **common)
-        added += names
-    return added
-
-
-def _shape(name: str, kind: Any) -> str:
-    if kind is str:
-        paths = {"prepared": "DIR", "boxes": "FILE", "sources": "FILE"}
-        return "DIR" if name.endswith("_dir") else paths.get(name, "NAME")
-    return "|".join(get_args(kind)) or ("N" if kind is int else "X")
-
-
-def _converted(owner: type, given: dict[str, Any]) -> dict[str, Any]:
-    values = {}
-    for field in (field for field in dataclasses.fields(owner) if field.name in given):
-        value = given[field.name]
-        if field.type == tuple[float, ...]:  # So that commas work as well as spaces.
-            value = " ".join(value)
-        values[field.name] = convert_field(owner, field, value, _flag(field.name))
-    return values

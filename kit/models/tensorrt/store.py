@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.models.tensorrt.builder import Build
 from kit.models.tensorrt.library import load_library
@@ -85,6 +86,20 @@ def prebuilt(folder: Path, member: Member, key: EngineKey) -> Iterator[tuple[Pat
         elif match["precision"] != key.precision:
             reason = f"{match.string} is not {key.precision}"
         yield folder / match.string, reason
+
+
+def built_from(
+    folder: Path, member: Member, ensemble: Ensemble, *, library: str, precision: str
+) -> Iterator[tuple[Path, str]]:
+    """The engines that `library` built from the member as it is now, each with its version."""
+    matches = [
+        match for path in sorted(folder.glob("*.engine")) if (match := _NAME.fullmatch(path.name))
+    ]
+    model = _fingerprint(member, ensemble.folder, ensemble.recipe_of(member)) if matches else ""
+    for match in matches:
+        name, _, version = match["library"].rpartition("-")
+        if (match["model"], name, match["precision"]) == (model, library, precision):
+            yield folder / match.string, version.replace("_", ".")
 
 
 def _slug(text: str) -> str:

@@ -1,0 +1,75 @@
+"""The packages that a submission needs, taken from the kit's own requirements."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from kit.bundle.image import Pins
+from kit.bundle.models import Models
+from kit.bundle.settings import BundleSettings
+from kit.child import Say
+from kit.errors import InputError
+
+CHECKOUT = Path(__file__).parents[2]
+CUPY = "cupy-cuda12x"
+# Kaggle runs the notebook, and the rest serve the bundler, metrics and the benchmark.
+_UNUSED = {"ipykernel", "papermill", "nvidia-ml-py", "scikit-learn"}
+_UNUSED |= {"nbformat", "packaging", "pooch", "uv"}
+# These find each other by relative paths, so a copy in Kaggle's image is of no use to the rest.
+_INSEPARABLE = (
+    "nvidia-dali",
+    "nvidia-libnvcomp",
+    "nvidia-nvimgcodec",
+    "nvidia-nvjpeg",
+    "nvidia-nvtiff",
+)
+
+
+def requirements(settings: BundleSettings, models: Models | None) -> list[str]:
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras, members = project["optional-dependencies"], models.ensemble.members if models else ()
+    wanted, unused = [*project["dependencies"]], set(_UNUSED)
+    if settings.runtime != "cpu":
+        wanted += extras["gpu"]
+    if settings.decoder != "dali":
+        unused.add("nvidia-dali-cuda120")
+    if needs_torch(settings, models):
+        wanted += extras["torch"]
+    if settings.uses_tensorrt:
+        wanted += extras[settings.runtime]
+        if models and models.engine_version:
+            wanted.append(f"{settings.runtime}-cu12=={models.engine_version}.*")
+    if not settings.uses_tensorrt or (members and all(m.onnx or m.only_engine for m in members)):
+        unused.add("onnxscript")  # It exports weights to the graph that an engine is built from.
+    only_graphs = any(not member.for_torch for member in members)
+    named = settings.notebook_values.get("BACKEND") == "onnxruntime"
+    if settings.runtime == "torch" and not (only_graphs or named):
+        unused.add("onnxruntime")
+    return _without(wanted, unused)
+
+
+def needs_torch(settings: BundleSettings, models: Models | None) -> bool:
+    """On the GPU it is also what a failing TensorRT falls back to."""
+    if not models:
+        return settings.runtime != "cpu"
+    graphs_serve = settings.runtime == "cpu" and settings.notebook_values.get("BACKEND") != "torch"
+    return any(m.for_torch and not (graphs_serve and m.onnx) for m in models.ensemble.members)
+
+
+def usable(image: Pins, settings: BundleSettings, models: Models | None, say: Say) -> Pins:
+    """The part of the image that the bundle may rely on."""
+    if needs_torch(settings, models) and "torch" not in image:
+        raise InputError("--image lists no torch; run pip freeze in a Kaggle notebook with a GPU")
+    if settings.runtime != "cpu" and not settings.cupy and CUPY not in image:
+        say(f"The image has no {CUPY}, so it is bundled.")
+    own = (*_INSEPARABLE, "mammo-kit", *[CUPY] * settings.cupy)
+    return {name: version for name, version in image.items() if not name.startswith(own)}
+
+
+def _without(lines: Iterable[str], unused: set[str]) -> list[str]:
+    parsed = [Requirement(line) for line in lines]
+    for requirement in parsed:
+        requirement.extras.discard("ctk")  # CuPy's CUDA toolkit: Kaggle has one.
+    return [str(requirement) for requirement in parsed if requirement.name not in unused]

@@ -1,0 +1,172 @@
+"""Kaggle's run, done locally: a fresh environment, read-only inputs and no network."""
+
+import csv
+import json
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kit import demo
+from kit.atomic import make_output_folder
+from kit.bundle import kaggle_layout
+from kit.bundle.image import as_requirements
+from kit.bundle.installer import PROTECTED
+from kit.bundle.isolation import isolating
+from kit.bundle.manifest import read_manifest
+from kit.bundle.settings import BundleSettings
+from kit.bundle.submission import NOTEBOOK
+from kit.bundle.uv import Uv
+from kit.cases import Case, read_cases
+from kit.child import Say
+from kit.demo.detectors import write_models
+from kit.errors import InputError, RunError, UnavailableError
+from kit.inference.submission import FILE_NAME
+from kit.models.ensemble import Ensemble
+from kit.models.member import Member
+from kit.preprocess.recipe import Recipe
+
+_RESULTS = (FILE_NAME, "images.csv", "report.json", "out.ipynb")
+_OLDER_DECODER = "nvidia-nvimgcodec-cu12"
+_PASSED_ON = ("CUDA_", "NVIDIA_", "LD_LIBRARY_PATH")
+
+
+def check_rehearsal(settings: BundleSettings) -> None:
+    """What can be known before the slow part."""
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise UnavailableError("--verify runs Kaggle's wheels, so it needs Linux on x86-64")
+    results = Path(settings.rehearsal_dir).expanduser().resolve()
+    if results.is_relative_to(Path(settings.output_dir).expanduser().resolve()):
+        raise InputError("--rehearsal-dir cannot be inside the bundle, which gets uploaded")
+    if settings.data:
+        read_cases(Path(settings.data).expanduser())
+
+
+def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings, say: Say) -> None:
+    """Raises RunError unless the notebook writes a valid submission under every Python."""
+    manifest, uv = read_manifest(bundle), Uv(settings.index_url, settings.extra_index_url)
+    with tempfile.TemporaryDirectory(prefix="kit-rehearsal-") as scratch:
+        data, inputs = Path(settings.data).expanduser(), Path(scratch, "kaggle", "input")
+        if not settings.data:
+            demo.write_data(data := Path(scratch, "phantoms"))
+        cases, arguments = read_cases(data), []
+        kaggle_layout.copy_competition(data, cases, inputs / "competitions" / manifest.competition)
+        kaggle_layout.upload(bundle, inputs / "datasets" / manifest.dataset)
+        homes = {python: Path(scratch, python) for python in pythons}
+        for python, home in homes.items():
+            say(f"Rehearsal: making a Python {python} environment with Kaggle's packages")
+            _make_environment(uv, home / "venv", python, manifest.pythons[python])
+        if not manifest.has_models:
+            say("The bundle has no models, so the rehearsal attaches a toy.")
+            arguments = ["-r", "MODEL_DIR", str(toy := inputs / "datasets" / "kit" / "toy")]
+            _write_toy(toy, manifest.runtime, homes[pythons[0]] / "venv" / "bin" / "python")
+        kaggle_layout.make_read_only(inputs)
+        for python, home in homes.items():
+            results = Path(settings.rehearsal_dir).expanduser() / (python * (len(pythons) > 1))
+            _run_notebook(bundle / NOTEBOOK, arguments, inputs, home, results, say)
+            check_submission(results / FILE_NAME, cases)
+            say(_verdict(results, python))
+
+
+def _make_environment(uv: Uv, folder: Path, python: str, target: dict[str, Any]) -> None:
+    """Only what the bundle says that it relies on, so that a missing wheel shows."""
+    image, wanted = target["image"], [*target["relies_on"], "pip", "papermill", "ipykernel"]
+    if any("nvimgcodec" in name for name in target["wheels"]) and _OLDER_DECODER in image:
+        wanted.append(_OLDER_DECODER)
+    exact = [f"{n}=={image[n]}" if n in (*PROTECTED, _OLDER_DECODER) else n for n in wanted]
+    try:
+        # pyenv's shims answer only for the version that is selected.
+        uv.run("venv", "--no-project", "--python", python, folder, env={"PYENV_VERSION": python})
+        options = ("--python", folder / "bin" / "python")
+        pins = uv.compile(exact, *options, preferred=as_requirements(image))
+        uv.run("pip", "install", "--no-deps", *options, *pins.split())
+    except RunError as error:
+        raise RunError(
+            f"cannot make the rehearsal's Python {python} environment:\n{error}"
+        ) from error
+
+
+def _write_toy(folder: Path, runtime: str, python: Path) -> None:
+    """A bundle for PyTorch has no ONNX Runtime for the demo's models, so it gets random weights."""
+    if runtime != "torch":
+        write_models(folder)
+        return
+    folder.mkdir(parents=True)
+    member = Member(name="toy", threshold=0.5, weights="toy.safetensors", network="resnet10t")
+    network = f"timm.create_model({member.network!r}, in_chans=1, num_classes=1)"
+    script = f"import timm, safetensors.torch as s; s.save_model({network}, {member.weights!r})"
+    if (
+        done := subprocess.run([python, "-Ic", script], cwd=folder, capture_output=True)
+    ).returncode:
+        raise RunError(f"cannot make a toy model:\n{done.stderr.decode(errors='replace')}")
+    Ensemble(
+        folder=folder, members=(member,), recipe=Recipe(height=256, width=128), demo=True
+    ).write()
+
+
+def _run_notebook(
+    notebook: Path, arguments: list[str], inputs: Path, home: Path, results: Path, say: Say
+) -> None:
+    working, programs = inputs.with_name("working"), home / "venv" / "bin"
+    shutil.rmtree(working, ignore_errors=True)
+    working.mkdir()
+    make_output_folder(results)
+    for name in _RESULTS:
+        (results / name).unlink(missing_ok=True)
+    environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+    environment |= {"HOME": str(home), "TMPDIR": str(home), "KIT_KAGGLE_ROOT": str(inputs.parent)}
+    environment |= {"PATH": f"{programs}:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
+    if not (isolated := isolating(inputs)):
+        say("WARNING: this machine allows no network namespace, so the network stays on.")
+    say(f"Rehearsal: running {notebook.name}" + " with no network" * bool(isolated))
+    before = kaggle_layout.snapshot(inputs)
+    papermill = [str(programs / "python"), "-m", "papermill", str(notebook.absolute()), "out.ipynb"]
+    papermill += ["--no-progress-bar", "--stdout-file", "/dev/stdout", *arguments]
+    with (home / "errors.log").open("w+", errors="replace") as errors:
+        command = [*isolated, *papermill]
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": errors, "errors": "replace"}
+        with subprocess.Popen(command, cwd=working, env=environment, **pipes) as process:
+            for line in process.stdout or ():
+                say(f"  {line.rstrip()}")
+        errors.seek(0)
+        ending = "\n".join(errors.read().strip().splitlines()[-12:])
+    for path in filter(Path.exists, (working / name for name in _RESULTS)):
+        shutil.copyfile(path, results / path.name)
+    if process.returncode:
+        raise RunError(f"the rehearsal failed; {results / 'out.ipynb'} shows where.\n{ending}")
+    if kaggle_layout.snapshot(inputs) != before:
+        raise RunError("the rehearsal wrote to its inputs, which are read-only on Kaggle")
+
+
+def check_submission(path: Path, cases: Sequence[Case]) -> None:
+    """As Kaggle does: each prediction_id of test.csv once, with a number from 0 to 1."""
+    if not path.is_file():
+        raise RunError(f"the rehearsal wrote no {path.name}")
+    with path.open(encoding="utf-8", newline="") as file:
+        header, *rows = [*csv.reader(file)] or [[]]
+    if header != ["prediction_id", "cancer"] or any(len(row) != 2 for row in rows):
+        raise RunError(f"{path} must have the two columns prediction_id and cancer")
+    expected, written = {case.prediction_id for case in cases}, [name for name, _ in rows]
+    if sorted(written) != sorted(expected):
+        odd = ", ".join(sorted(expected ^ {*written})[:5]) or "one is repeated"
+        raise RunError(f"{path} does not have each prediction_id of test.csv once: {odd}")
+    for name, value in rows:
+        try:
+            valid = 0 <= float(value) <= 1
+        except ValueError:
+            valid = False
+        if not valid:
+            raise RunError(f"{path} gives {name} {value!r}, which is not from 0 to 1")
+
+
+def _verdict(results: Path, python: str) -> str:
+    report = json.loads((results / "report.json").read_bytes())
+    devices = ", ".join(dict.fromkeys(worker["device"] for worker in report["workers"]))
+    text = f"Rehearsal passed under Python {python} on {devices}. Its results are in {results}."
+    if failures := report["failures"]:
+        text += f"\nWARNING: {len(failures)} image(s) failed; the first: {failures[0]['reason']}"
+    return text + "\nA rehearsal is not Kaggle itself: read the log of the pushed notebook too."

@@ -1,0 +1,114 @@
+"""What Kaggle itself reads: the submission notebook and the two metadata files."""
+
+import hashlib
+import json
+import re
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from kit.bundle import installer
+from kit.bundle.manifest import Manifest
+from kit.bundle.needs import CHECKOUT
+from kit.errors import InputError
+from kit.inference.submission import FILE_NAME
+from kit.settings import Settings
+
+NOTEBOOK = "submission.ipynb"
+DATASET_METADATA, KERNEL_METADATA = "dataset-metadata.json", "kernel-metadata.json"
+GENERATED = (installer.MANIFEST, NOTEBOOK, DATASET_METADATA, KERNEL_METADATA)
+
+
+def write_generated(bundle: Path, manifest: Manifest, values: dict[str, Any]) -> None:
+    """`values` are for the notebook's parameters."""
+    documents = {
+        installer.MANIFEST: manifest.as_json(),
+        DATASET_METADATA: _dataset_metadata(manifest),
+        KERNEL_METADATA: _kernel_metadata(manifest, on_gpu=values.get("DEVICE") != "cpu"),
+    }
+    for name, content in documents.items():
+        (bundle / name).write_text(json.dumps(content, indent=2) + "\n", "ascii")
+    sha256 = hashlib.sha256((bundle / installer.MANIFEST).read_bytes()).hexdigest()
+    # ASCII, because the kaggle command reads it in the locale's encoding.
+    text = nbformat.writes(_notebook(manifest, sha256, values), ensure_ascii=True)
+    (bundle / NOTEBOOK).write_text(text + "\n", "ascii")
+
+
+def _notebook(manifest: Manifest, sha256: str, values: dict[str, Any]) -> Any:
+    notebook = nbformat.read(path := CHECKOUT / "notebooks" / "infer.ipynb", as_version=4)
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        cell.outputs, cell.execution_count = [], None  # The checkout's may have been run and saved.
+    tagged = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
+    if len(tagged) != 1:
+        raise InputError(f"{path} must have one cell with the tag parameters")
+    tagged[0].source = _parameters(tagged[0].source, values)
+    arguments = {
+        "pythons": list(manifest.pythons),
+        "dataset": manifest.dataset,
+        "competition": manifest.competition,
+        "manifest_sha256": sha256,
+    }
+    call = "".join(f"    {name}={json.dumps(value)},\n" for name, value in arguments.items())
+    source = f"{Path(installer.__file__).read_text('utf-8')}\n\nmounted = set_up(\n{call})"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(source, id="set-up"))
+    return notebook
+
+
+def _parameters(source: str, values: dict[str, Any]) -> str:
+    """With the cell's order and comments, but none of the values that were tried in it locally."""
+    settings = {name.upper(): value for name, value in asdict(Settings()).items()} | values
+    code = {"DATA_DIR": "mounted.data_dir", "MODEL_DIR": "mounted.model_dir"}
+    code = {name: repr(value) for name, value in settings.items()} | {
+        name: text for name, text in code.items() if name not in values
+    }
+    comments = dict(re.findall(r"^([A-Z_]+)\b.*(  # .*)$", source, re.MULTILINE))
+    lines = [
+        f"{name}: {type(settings[name]).__name__} = {code[name]}{comments.get(name, '')}"
+        for name in comments | settings
+        if name in settings
+    ]
+    return "\n".join(["# Parameters", *lines])
+
+
+def _dataset_metadata(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "id": manifest.dataset,
+        "title": manifest.dataset.split("/")[1],
+        "licenses": [{"name": "other"}],  # Each wheel has its own.
+    }
+
+
+def _kernel_metadata(manifest: Manifest, *, on_gpu: bool) -> dict[str, Any]:
+    return {
+        "id": manifest.kernel,
+        "title": manifest.kernel.split("/")[1],
+        "code_file": NOTEBOOK,
+        "language": "python",
+        "kernel_type": "notebook",
+        "is_private": True,
+        "enable_internet": False,
+        "enable_gpu": on_gpu,
+        **({"machine_shape": "NvidiaTeslaT4"} if on_gpu else {}),
+        "competition_sources": [manifest.competition],
+        "dataset_sources": [manifest.dataset],
+        "kernel_sources": [],
+        "model_sources": [],
+    }
+
+
+def commands(bundle: Path, manifest: Manifest) -> str:
+    """For a shell, with comments."""
+    place, kernel = shlex.quote(str(bundle)), manifest.kernel
+    return f"""\
+# 1. Upload: create the first time, version afterwards. Then wait for the status "ready".
+kaggle datasets create -p {place} --dir-mode zip
+kaggle datasets version -p {place} --dir-mode zip -m update
+kaggle datasets status {manifest.dataset}
+# 2. Push the notebook, which runs it on the public test set. Wait for the status "complete".
+kaggle kernels push -p {place}
+kaggle kernels status {kernel}
+# 3. Submit. After -v goes the version that the push printed.
+kaggle competitions submit {manifest.competition} -k {kernel} -f {FILE_NAME} -v 1 -m mammo-kit"""
