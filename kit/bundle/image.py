@@ -18,7 +18,8 @@ DESCRIPTIONS = {path.stem: path for path in sorted(Path(__file__).with_name("ima
 OPENCV = "opencv-python-headless"
 _PIN = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)(\s*={1,3}\s*|[\s,;|]+)(?P<version>\d[\w.+!-]*)")
 _ADDRESS = re.compile(r"(?P<name>[\w.-]+)\s*@\s*\S+?(/\w+-(?P<version>[^/-]+)-[^/]+\.whl\S*)?$")
-_NO_PACKAGE = re.compile(r"$|[#\[-]|(warning|note|deprecation):", re.IGNORECASE)
+_RANGE = re.compile(r"[\w.-]+\s*[<>~!=]")
+_NO_PACKAGE = re.compile(r"$|[#\[-]|(warning|note|deprecation):|\w+\W+version\b", re.IGNORECASE)
 
 
 def description_for(python: str) -> Path:
@@ -44,7 +45,7 @@ def read_image(path: Path) -> Pins:
                 raise InputError(f"{path}, line {number}: {name} is {pins[name]} and {version}")
             if not version and name in PROTECTED:
                 raise InputError(f"{path}, line {number}: write {name}==<its version>")
-        elif pins and not _NO_PACKAGE.match(line):  # Above the first package, it is a title.
+        elif not _NO_PACKAGE.match(line) and (pins or _RANGE.match(line)):  # Else it is a title.
             raise InputError(f"{path}, line {number}: expected name==version, got {raw[:100]!r}")
     if not pins:
         raise InputError(f"{path} lists no packages; it must hold the output of pip freeze")

@@ -1,6 +1,5 @@
 """The files of a model folder that a submission takes."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,15 +36,19 @@ def collect(folder: Path, settings: BundleSettings, say: Say) -> Models:
     for member in ensemble.members:
         paths = [folder / name for name in member.files.values()]
         for path in paths + (files_of(folder / member.onnx) if member.onnx else []):
-            name = Path(os.path.relpath(path, folder)).as_posix()
-            if name.startswith("../") or any(map(os.path.isabs, member.files.values())):
+            absolute = any(Path(name).is_absolute() for name in member.files.values())
+            if (
+                absolute
+                or not path.is_relative_to(folder)
+                or ".." in path.relative_to(folder).parts
+            ):
                 raise InputError(
                     f"member {member.name} needs {path}; put its files inside {folder}, "
                     f"and give relative names in {FILE_NAME}"
                 )
             if not path.is_file():
                 raise InputError(f"member {member.name} needs {path}, which is missing")
-            files[name] = path
+            files[path.relative_to(folder).as_posix()] = path
     engines, version = _engines(ensemble, settings, say)
     return Models(ensemble, files | {f"{store.FOLDER}/{e.name}": e for e in engines}, version)
 

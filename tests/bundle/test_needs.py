@@ -1,0 +1,92 @@
+import pytest
+from packaging.requirements import Requirement
+
+from kit.bundle import needs
+from kit.bundle.models import collect
+from kit.bundle.settings import BundleSettings
+from kit.errors import InputError
+from kit.models.ensemble import read_ensemble
+from kit.models.tensorrt import store
+from tests.builders import SMALL, write_ensemble, write_onnx
+
+GRAPH, WEIGHTS = {"onnx": "m.onnx"}, {"weights": "m.safetensors", "network": "resnet18"}
+DALI, RTX, ORT = "nvidia-dali-cuda120", "tensorrt-rtx-cu12", "onnxruntime"
+
+
+@pytest.fixture
+def models(tmp_path):
+    write_onnx(tmp_path / "m.onnx")
+    for name in ("m.safetensors", "m.engine", "private-notes.txt"):
+        (tmp_path / name).write_text(name)
+
+    def run(member, said=None, keys=(), **flags):
+        write_ensemble(tmp_path, [{"name": "m", "threshold": 0.5} | member], **dict(keys))
+        settings = BundleSettings(model_dir=tmp_path, **flags)
+        return settings, collect(tmp_path, settings, str if said is None else said.append)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("member", "flags", "present", "absent"),
+    [
+        (GRAPH | WEIGHTS, {}, {DALI, "torch", "timm"}, {ORT, RTX, "onnxscript"}),
+        (WEIGHTS, {"decoder": "nvimgcodec"}, {"nvidia-nvimgcodec-cu12"}, {DALI, ORT}),
+        (GRAPH, {}, {ORT}, {"torch"}),
+        (GRAPH | WEIGHTS, {"parameters": ["backend=onnxruntime"]}, {ORT}, set()),
+        (GRAPH | WEIGHTS, {"runtime": "cpu"}, {ORT}, {DALI, needs.CUPY, "torch"}),
+        (WEIGHTS, {"runtime": "cpu"}, {"torch"}, {needs.CUPY}),
+        (GRAPH | WEIGHTS, {"runtime": "tensorrt-rtx"}, {RTX, ORT, "torch"}, {"onnxscript"}),
+        (WEIGHTS, {"runtime": "tensorrt"}, {"tensorrt-cu12", "onnxscript"}, {RTX}),
+    ],
+)
+def test_each_runtime_takes_what_its_members_need(models, member, flags, present, absent):
+    found = {Requirement(line).name for line in needs.requirements(*models(member, **flags))}
+    assert present | {"imagecodecs", "loky"} <= found
+    assert not (absent | {"jupyterlab", "uv", "papermill"}) & found
+
+
+def test_the_images_decoder_is_never_relied_on_and_its_cupy_unless_asked(models):
+    image = dict.fromkeys(
+        ["torch", needs.CUPY, "nvidia-nvimgcodec-cu12", "nvidia-nvjpeg-cu12"], "1"
+    )
+    assert [*needs.usable(image, *models(WEIGHTS), str)] == ["torch", needs.CUPY]
+    assert [*needs.usable(image, *models(WEIGHTS, cupy=True), str)] == ["torch"]
+    with pytest.raises(InputError, match="no torch"):
+        needs.usable({"numpy": "2.1"}, *models(WEIGHTS), str)
+
+
+def test_only_the_members_files_and_their_current_engines_are_taken(models, tmp_path):
+    models(GRAPH)
+    ensemble, said = read_ensemble(tmp_path), []
+    model = store._fingerprint(ensemble.members[0], tmp_path, ensemble.recipe)
+    good = f"m.v1-{model}.sm75.tensorrt-rtx-1_10_1.fp16.b8.engine"
+    changes = [(model, "0" * 16), ("1_10_1", "1_9_1"), ("-rtx", ""), ("fp16", "fp32")]
+    (tmp_path / "engines").mkdir()
+    for name in [good, *(good.replace(*change) for change in changes)]:
+        (tmp_path / "engines" / name).touch()
+    settings, found = models(GRAPH, said, runtime="tensorrt-rtx")
+    assert [*found.files] == ["ensemble.json", "m.onnx", f"engines/{good}"]
+    assert f"{RTX}==1.10.1.*" in needs.requirements(settings, found)
+    assert str(said).count(".engine") == len(changes)
+    assert [*models(GRAPH)[1].files] == ["ensemble.json", "m.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("member", "flags", "message"),
+    [
+        ({"engine": "m.engine"}, {}, "only TensorRT can run m"),
+        (GRAPH, {"keys": {"recipe": SMALL | {"crop": "boxes"}}}, "hidden test set has none"),
+        (GRAPH, {"parameters": ["BACKEND=torch"]}, "cannot run member m"),
+        (GRAPH, {"runtime": "tensorrt", "engine_dir": "nowhere"}, "has no engines"),
+    ],
+)
+def test_models_that_could_not_run_on_kaggle_are_refused(models, member, flags, message):
+    with pytest.raises(InputError, match=message):
+        models(member, **flags)
+
+
+def test_a_file_that_the_upload_would_not_carry_is_refused(models, tmp_path):
+    for name in (f"../{tmp_path.name}/m.onnx", str(tmp_path / "m.onnx")):
+        with pytest.raises(InputError, match="put its files inside"):
+            models({"onnx": name})

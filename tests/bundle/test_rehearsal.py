@@ -1,0 +1,69 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+import kit
+from kit.bundle.isolation import isolating
+from kit.bundle.needs import CHECKOUT
+from kit.bundle.rehearsal import check_submission
+from kit.cases import Case
+from kit.errors import RunError
+from tests.builders import good_rows, read_csv, write_data, write_ensemble, write_onnx
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it runs Kaggle's wheels")
+
+
+def kaggles_python():
+    find = [find_uv_bin(), "python", "find", "--no-project", "3.13"]
+    done = subprocess.run(find, env=os.environ | {"PYENV_VERSION": "3.13"}, capture_output=True)
+    return "{}.{}".format(*sys.version_info) if done.returncode else "3.13"
+
+
+def test_the_cpu_bundle_rehearses_to_the_submission_of_a_direct_run(tmp_path):
+    """With the real package index, and the real files where there are any."""
+    data = os.environ.get("KIT_TEST_DATA")
+    data = Path(data, "rsna").resolve() if data else write_data(tmp_path / "data", good_rows(8))
+    models = write_onnx(tmp_path / "models" / "mean+1.onnx").parent
+    members = [{"name": "mean", "onnx": "mean+1.onnx"}]
+    write_ensemble(models, members, combine="mean", breast="mean")
+    flags = ["--models", models, "--owner", "someone", "--runtime", "cpu", "--data", data]
+    script = [sys.executable, CHECKOUT / "build_offline_bundle.py", "--python", kaggles_python()]
+    subprocess.run([*script, *flags, "--verify"], cwd=tmp_path, check=True)
+    kit.infer(kit.Settings(data_dir=data, model_dir=models, output_dir=tmp_path, device="cpu"))
+    for name in ("submission.csv", "images.csv"):
+        assert read_csv(tmp_path / "rehearsal" / name) == read_csv(tmp_path / name)
+    assert len({row["cancer"] for row in read_csv(tmp_path / "submission.csv")}) > 1
+    wheels = {path.name.split("-")[0] for path in (tmp_path / "wheels").rglob("*.whl")}
+    assert {"mammo_kit", "onnxruntime"} <= wheels and not {"numpy", "pandas", "uv"} & wheels
+
+
+def test_an_isolated_command_has_loopback_alone_and_cannot_write_its_inputs(tmp_path):
+    if not (words := isolating(tmp_path)):
+        pytest.skip("this machine allows no namespaces")
+    script = """
+import os, socket, sys
+with socket.create_server(("127.0.0.1", 0)) as server:
+    socket.create_connection(server.getsockname())
+print(len(open("/proc/net/route").readlines()[1:]), os.access(sys.argv[1], os.W_OK))
+"""
+    assert subprocess.check_output([*words, sys.executable, "-c", script, tmp_path]) == b"0 False\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,1\n", "once: b"),
+        ("a,1\nb,0\nb,0\n", "repeated"),
+        ("a,1\nb,nan\n", "not from 0 to 1"),
+        ("a,1\nb,\n", "not from 0 to 1"),
+        ("a,1\nb,0,0\n", "two columns"),
+    ],
+)
+def test_a_submission_that_kaggle_would_reject_fails(tmp_path, rows, message):
+    (path := tmp_path / "submission.csv").write_text(f"prediction_id,cancer\n{rows}")
+    with pytest.raises(RunError, match=message):
+        check_submission(path, [Case("p", name, "", "CC", name) for name in "ab"])
