@@ -32,6 +32,25 @@ def test_every_depth_of_both_codecs_in_one_batch(decoder, tmp_path):
         assert (result.low, result.high) == (pixels.min(), pixels.max())
 
 
+@pytest.mark.parametrize("bits", [12, 16])
+def test_tables_before_the_frame_header_give_right_pixels_or_none(decoder, tmp_path, bits):
+    """nvJPEG for CUDA 12 can return zeros for such a stream, and report success."""
+
+    def tables_first(frame):
+        header, tables, scan = (frame.index(bytes([0xFF, code])) for code in (0xC3, 0xC4, 0xDA))
+        assert header < tables < scan
+        return frame[:header] + frame[tables:scan] + frame[header:tables] + frame[scan:]
+
+    pixels = breast(5, bits=bits)
+    usual, other = write_dicom(tmp_path / "usual.dcm", pixels, bits=bits), tmp_path / "other.dcm"
+    other.write_bytes(with_frame(usual.read_bytes(), tables_first))
+    np.testing.assert_array_equal(kit.read_pixels(other), pixels)
+    results = decode(decoder, [usual, other, usual])
+    assert results[0] is not None
+    for result in filter(None, results):
+        np.testing.assert_array_equal(result.values.get(), pixels)
+
+
 def test_real_mammograms_outlive_later_batches(decoder, mammograms):
     results = decode(decoder, mammograms)
     for _ in range(3):

@@ -60,6 +60,21 @@ def serve_with(fault, connection, plan):
     worker.serve(connection, plan)
 
 
+def serve_with_a_wild_engine(connection, plan):
+    """A worker on the real GPU, whose engine writes where it must not."""
+    sys.path.insert(0, str(STAND_IN))
+    import cupy
+    import tensorrt
+
+    def fault(scores):
+        cupy.RawKernel('extern "C" __global__ void k(int* p) { *p = 1; }', "k")((1,), (1,), (8,))
+        return scores
+
+    builder.call_in_child = lambda call, *arguments, **keys: call(*arguments, **keys)
+    tensorrt.STATE.distort = fault
+    worker.serve(connection, plan)
+
+
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
@@ -118,3 +133,13 @@ def test_a_library_that_fails_during_the_run_costs_no_row(infer, fault, workers,
 def test_a_named_library_that_ends_a_worker_is_an_error(infer, fault, choice):
     with pytest.raises(kit.KitError, match=r"it ended a worker \(SIGKILL\)"):
         infer(fault, **choice)
+
+
+@pytest.mark.gpu
+def test_an_engine_that_breaks_cuda_does_not_take_gpu_decoding_with_it(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(seat.worker, "serve", serve_with_a_wild_engine)
+    run = kit.infer(kit.Settings(data_dir=job / "data", model_dir=job / "m", output_dir=tmp_path))
+    assert "CUDA is unusable after it" in str(run.notes)
+    assert run.workers[0].decoder == "nvimgcodec" and run.counts["scored"] == 24
+    assert read_csv(tmp_path / "submission.csv") == read_csv(job / "submission.csv")
