@@ -87,7 +87,8 @@ def _fill(
         say("Building the kit's wheel")
         kit = build_wheel(uv, needs.CHECKOUT, Path(scratch))
         for python, image in images.items():
-            wheels, relies_on = gather(uv, requirements, usable[python], python, say)
+            wanted = requirements + needs.cupy_pin(image, settings)
+            wheels, relies_on = gather(uv, wanted, usable[python], python, say)
             named = {f"packages/{wheel.name}": wheel for wheel in [kit, *wheels]}
             pythons[python] = {"wheels": sorted(named), "relies_on": relies_on, "image": image}
             sources |= named

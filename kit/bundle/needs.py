@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from kit.bundle.image import Pins
 from kit.bundle.models import Models
@@ -13,7 +14,7 @@ from kit.child import Say
 from kit.errors import InputError
 
 CHECKOUT = Path(__file__).parents[2]
-CUPY = "cupy-cuda12x"
+CUPY, _OLDEST_CUPY = "cupy-cuda12x", 14
 # Kaggle runs the notebook, and the rest serve the bundler, metrics and the benchmark.
 _UNUSED = {"ipykernel", "papermill", "nvidia-ml-py", "scikit-learn"}
 _UNUSED |= {"nbformat", "packaging", "pooch", "uv"}
@@ -66,6 +67,13 @@ def usable(image: Pins, settings: BundleSettings, models: Models | None, say: Sa
         say(f"The image has no {CUPY}, so it is bundled.")
     own = (*_INSEPARABLE, "mammo-kit", *[CUPY] * settings.cupy)
     return {name: version for name, version in image.items() if not name.startswith(own)}
+
+
+def cupy_pin(image: Pins, settings: BundleSettings) -> list[str]:
+    """The image's own version fits its CUDA libraries, and the newest may not."""
+    version = image.get(CUPY, "0")
+    pinned = settings.cupy and settings.runtime != "cpu" and Version(version).major >= _OLDEST_CUPY
+    return [f"{CUPY}=={version}"] * pinned
 
 
 def _without(lines: Iterable[str], unused: set[str]) -> list[str]:

@@ -52,6 +52,8 @@ def test_the_images_decoder_is_never_relied_on_and_its_cupy_unless_asked(models)
     )
     assert [*needs.usable(image, *models(WEIGHTS), str)] == ["torch", needs.CUPY]
     assert [*needs.usable(image, *models(WEIGHTS, cupy=True), str)] == ["torch"]
+    pins = [needs.cupy_pin({needs.CUPY: v}, BundleSettings(cupy=True)) for v in ("13.6", "14.0.1")]
+    assert pins == [[], [f"{needs.CUPY}==14.0.1"]]
     with pytest.raises(InputError, match="no torch"):
         needs.usable({"numpy": "2.1"}, *models(WEIGHTS), str)
 
