@@ -23,7 +23,7 @@ run: .venv/extras-lab$(WANTED)
 lab: .venv/extras-lab$(WANTED)
 	$(BIN)/jupyter lab notebooks/infer.ipynb
 
-test: .venv/extras-dev,torch$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS))
+test: .venv/extras-dev,train$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS))
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/extras-dev$(WANTED)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit.errors import InputError
-from kit.tables import read_table, unformatted_id
+from kit.tables import Table, read_table, unformatted_id
 
 IMAGE_COLUMNS = ("patient_id", "image_id")
 SCORING_COLUMNS = (*IMAGE_COLUMNS, "view", "prediction_id")
@@ -52,21 +52,28 @@ def read_cases(
     path, images = folder / f"{split}.csv", (folder / f"{split}_images").absolute()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; expected one with {path.name} in it")
+    return cases_in(read_table(path, columns), images, columns)
+
+
+def cases_in(
+    table: Table, images: Path, columns: tuple[str, ...], suffix: str = "dcm"
+) -> list[Case]:
+    """One for each row of the table, in its order."""
     cases = []
     seen: dict[tuple[str, str], str] = {}
-    for where, cells in read_table(path, columns).records((*columns, "laterality")):
-        hints = Hints(_code(cells.pop("laterality")))
+    for where, cells in table.records((*columns, "laterality")):
+        hints = Hints(code(cells.pop("laterality")))
         for column, value in cells.items():
             if not value and column != "view":
                 raise InputError(f"{where}: {column} is empty")
-            if column in IMAGE_COLUMNS and re.search(r"^\.\.?$|[/\\:\x00-\x1f]", value):
-                raise InputError(f"{where}: {column} {value!r} is not a file name")
-        cells["view"] = _code(cells.get("view", ""))
+            if column in IMAGE_COLUMNS:
+                check_file_name(value, f"{where}: {column}")
+        cells["view"] = code(cells.get("view", ""))
         # An id such as 12.0 was saved as a float, unless a file really has that name.
         dotted = any(mark in cells[key] for key in IMAGE_COLUMNS for mark in ".,")
-        if dotted and not Path(_path(images, cells)).exists():
+        if dotted and not Path(_path(images, cells, suffix)).exists():
             cells |= {key: unformatted_id(cells[key], f"{where}: {key}") for key in IMAGE_COLUMNS}
-        case = Case(path=_path(images, cells), hints=hints, **cells)
+        case = Case(path=_path(images, cells, suffix), hints=hints, **cells)
         if seen.setdefault(case.key, where) != where:
             raise InputError(
                 f"{where}: image_id {case.image_id} of patient_id {case.patient_id} "
@@ -76,9 +83,15 @@ def read_cases(
     return cases
 
 
-def _code(text: str) -> str:
+def check_file_name(text: str, where: str) -> None:
+    if re.search(r"^\.\.?$|[/\\:\x00-\x1f]", text):
+        raise InputError(f"{where} {text!r} is not a file name")
+
+
+def code(text: str) -> str:
+    """A view or a side, however it was typed."""
     return unicodedata.normalize("NFKC", text).upper().rstrip(".")
 
 
-def _path(images: Path, cells: dict[str, str]) -> str:
-    return f"{images}/{cells['patient_id']}/{cells['image_id']}.dcm"
+def _path(images: Path, cells: dict[str, str], suffix: str) -> str:
+    return f"{images}/{cells['patient_id']}/{cells['image_id']}.{suffix}"

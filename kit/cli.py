@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from kit import api, demo
+from kit import api, demo, train
 from kit.errors import InputError
 from kit.flags import add_flags, converted, exit_code, flag, reject_unknown_arguments
 from kit.inference.rescoring import RescoreSettings, rescore
@@ -21,6 +21,10 @@ from kit.settings import BenchSettings, PrepareSettings, Settings
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "infer": ("score a data folder into submission.csv", (Settings,)),
     "prepare": ("write model inputs to a folder, for training", (PrepareSettings, Recipe)),
+    "train": ("train folds into a model folder", (train.TrainSettings,)),
+    "evaluate": ("report on out-of-fold scores, or on a run's results", (train.EvaluateSettings,)),
+    "predict": ("score a test set with a training's folds", (train.PredictSettings,)),
+    "export": ("merge trainings into one model folder", (train.ExportSettings,)),
     "pack": ("make a model folder from your models", (PackSettings, Recipe, RuleChanges)),
     "engines": ("build TensorRT engines ahead of time", (EngineSettings,)),
     "rescore": ("apply other rules to a finished run's scores", (RescoreSettings, RuleChanges)),
@@ -30,6 +34,8 @@ _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 # The field that a command also takes with no flag, and what its help calls it.
 _POSITIONAL = dict.fromkeys(("infer", "prepare", "bench"), ("data_dir", "DATA")) | {
+    **dict.fromkeys(("train", "predict"), ("config", "CONFIG")),
+    **dict.fromkeys(("evaluate", "export"), ("sources", "SOURCE")),
     "pack": ("sources", "FILE"),
     "engines": ("model_dir", "MODELS"),
     "rescore": ("run_dir", "RUN"),
@@ -45,6 +51,8 @@ def _run(command: str, values: list[Any]) -> int:
         api.infer(*values)
     elif command == "prepare":
         api.prepare(*values)
+    elif command in ("train", "evaluate", "predict", "export"):
+        getattr(train, command)(*values)
     elif command == "pack":
         pack(*values)
     elif command == "engines":
@@ -80,7 +88,7 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
         flags[name] = [each for owner in owners for each in add_flags(command, owner)]
         if owners:
             field, shown = _POSITIONAL[name]
-            count, same = "*" if name == "pack" else "?", f"the same as {flag(field)}"
+            count, same = "*" if field == "sources" else "?", f"the same as {flag(field)}"
             command.add_argument("first", nargs=count, metavar=shown, help=same)
         elif name == "demo":
             command.add_argument("folder", type=Path, metavar="DIR")

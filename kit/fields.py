@@ -112,7 +112,8 @@ def from_json(owner: type[T], values: Any, where: str) -> T:
             raise InputError(f"must be an object, got {values!r}")
         reject_unknown(values, (field.name for field in fields), "key")
         for field in fields:
-            if field.default is dataclasses.MISSING and field.name not in values:
+            required = field.default is field.default_factory is dataclasses.MISSING
+            if required and field.name not in values:
                 raise InputError(f"{field.name} is missing")
         return owner(**values)
     except InputError as error:

@@ -11,11 +11,12 @@ from kit.errors import InputError, KitError
 from kit.fields import convert_field, nearest, without_none
 
 _SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out", "thresholds": "--threshold"}
-_SHAPES = dict.fromkeys(("boxes", "sources", "image"), "FILE") | {
+_SHAPES = dict.fromkeys(("boxes", "sources", "image", "config", "labels"), "FILE") | {
     "prepared": "DIR",
     "data": "DIR",
     "python": "3.N",
     "parameters": "NAME=VALUE",
+    "set": "KEY=VALUE",
 }
 
 
@@ -82,7 +83,10 @@ def converted(owner: type, given: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for field in (field for field in dataclasses.fields(owner) if field.name in given):
         value = given[field.name]
-        if field.type == tuple[float, ...]:  # So that commas work as well as spaces.
+        if field.type in (
+            tuple[float, ...],
+            tuple[int, ...],
+        ):  # So that commas work as well as spaces.
             value = " ".join(value)
         values[field.name] = convert_field(owner, field, value, flag(field.name))
     return values

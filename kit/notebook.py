@@ -41,7 +41,7 @@ def _build(owner: type, namespace: Mapping[str, Any]) -> Any:
     for field in dataclasses.fields(owner):
         name = field.name.upper()
         value = namespace.get(name, field.default)
-        if field.type is str and value is None:
+        if (field.type is str and value is None) or (field.default == () and value in (None, "")):
             value = field.default
         if field.type is str and isinstance(value, int | float):
             raise InputError(

@@ -81,12 +81,13 @@ def _find_header(
             enumerate(lines[:_HEADER_WITHIN], 1), _SEPARATORS
         )
     ]
+    wanted = {*map(_plain, columns)}
     if not readings:
         raise InputError(f"{path} is empty; it needs the columns {', '.join(columns)}")
     number, separator, titles = max(
-        readings, key=lambda found: len({*map(_plain, found[2])} & {*columns})
+        readings, key=lambda found: len({*map(_plain, found[2])} & wanted)
     )
-    if missing := [column for column in columns if column not in map(_plain, titles)]:
+    if missing := [column for column in columns if _plain(column) not in map(_plain, titles)]:
         raise InputError(
             f"{path} has no column {', '.join(missing)}; "
             f"line {number} reads {lines[number - 1].strip()[:200]!r}"

@@ -9,6 +9,7 @@ import papermill
 import pytest
 
 import kit
+from kit import train
 from kit.notebook import read_parameters
 from tests.builders import good_rows, read_csv, write_data
 
@@ -17,6 +18,8 @@ NOTEBOOKS = {
     "infer": [kit.Settings],
     "prepare": [kit.PrepareSettings, kit.Recipe],
     "engines": [kit.EngineSettings],
+    "train": [train.TrainSettings],
+    "evaluate": [train.EvaluateSettings],
 }
 
 

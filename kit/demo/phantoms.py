@@ -14,7 +14,7 @@ WITH_MASS = ("101_R", "103_L", "104_R")
 _HEIGHT, _WIDTH, _BITS = 1400, 1100, 12
 
 
-def phantom(seed: int, view: str, *, mass: bool) -> NDArray[np.float32]:
+def phantom(seed: int, view: str, *, mass: bool, mass_scale: float = 1) -> NDArray[np.float32]:
     """Brightness from 0 to 1, with the chest wall on the left. A mass changes nothing else."""
     random = np.random.default_rng(seed)
     y, x = np.indices((_HEIGHT, _WIDTH), np.float32)
@@ -31,7 +31,7 @@ def phantom(seed: int, view: str, *, mass: bool) -> NDArray[np.float32]:
         tissue += 0.2 / (1 + np.exp(((x + 0.4 * y - 290) / 8).clip(-30, 30)))
     if mass:
         across, down = random.uniform(0.35, 0.6) * reach, _HEIGHT / 2 + random.uniform(-150, 200)
-        distance = np.hypot(x - across, y - down) - random.uniform(24, 32)
+        distance = np.hypot(x - across, y - down) - mass_scale * random.uniform(24, 32)
         tissue += 0.33 / (1 + np.exp((distance / 4).clip(-30, 30)))
     return (tissue * np.sqrt(depth)).clip(0, 1).astype(np.float32)
 

@@ -45,7 +45,7 @@ def rescore(
     members = changes.apply_to_members([by_name[name] for name in settings.members or by_name])
     ensemble = replace(ensemble, members=members, rules=changes.apply(ensemble.rules))
 
-    rows = _read_rows(table, ensemble)
+    rows = read_rows(table, ensemble)
     predictions = submission.breast_predictions(rows, ensemble)
     output = Path(settings.output_dir or table.with_name("rescored")).expanduser()
     make_output_folder(output)
@@ -58,6 +58,13 @@ def rescore(
         lines += [f"{counts}: {output / submission.FILE_NAME}", *report.unscored_warning(rows)]
         print("\n".join(lines))
     return predictions
+
+
+def run_ensemble(path: Path) -> Ensemble:
+    """The members and rules that a report.json records."""
+    if not (isinstance(content := read_json(path), dict) and "ensemble" in content):
+        raise InputError(f"{path} records no ensemble, so it is not from kit infer")
+    return parse_ensemble(content["ensemble"], path)
 
 
 def _starting_point(path: Path, model_dir: str) -> Ensemble:
@@ -89,13 +96,14 @@ def _differences(ran: Ensemble, wanted: Ensemble) -> list[str]:
     return found
 
 
-def _read_rows(path: Path, ensemble: Ensemble) -> list[tuple[Case, Outcome]]:
+def read_rows(path: Path, ensemble: Ensemble) -> list[tuple[Case, Outcome]]:
     table = read_table(path, ("prediction_id", "status"))
     columns = {member.name: escape(member.name).strip() for member in ensemble.members}
     if missing := [name for name, column in columns.items() if table.find(column) is None]:
         raise InputError(f"{path} has no scores of {', '.join(missing)}")
     rows, undecided = [], []
-    for where, cells in table.records(["prediction_id", "status", *columns.values()]):
+    ids = ("patient_id", "image_id", "prediction_id")
+    for where, cells in table.records([*ids, "status", *columns.values()]):
         status = cells["status"].lower()
         if status not in ("scored", "skipped", "failed"):
             raise InputError(f"{where}: status must be scored, skipped or failed, got {status!r}")
@@ -103,10 +111,13 @@ def _read_rows(path: Path, ensemble: Ensemble) -> list[tuple[Case, Outcome]]:
             raise InputError(f"{where}: prediction_id is empty")
         outcome = Outcome(("", ""), "skipped")
         if status == "scored":
-            scores = {n: _score(cells[c], f"{where}: {n}") for n, c in columns.items() if cells[c]}
+            scores = {
+                n: read_score(cells[c], f"{where}: {n}") for n, c in columns.items() if cells[c]
+            }
             outcome = Outcome(("", ""), "scored", scores=scores)
             undecided += [where] * (submission.image_value(outcome, ensemble) is None)
-        rows.append((Case("", "", "", prediction_id=unescape(cells["prediction_id"])), outcome))
+        patient, image, breast = (unescape(cells[name]) for name in ids)
+        rows.append((Case(patient, image, "", prediction_id=breast), outcome))
     if undecided:
         raise InputError(
             f"{len(undecided):,} image(s) lack a score that these rules need (first: "
@@ -115,7 +126,7 @@ def _read_rows(path: Path, ensemble: Ensemble) -> list[tuple[Case, Outcome]]:
     return rows
 
 
-def _score(text: str, where: str) -> float:
+def read_score(text: str, where: str) -> float:
     if not is_probability(score := read_number(text, where)):
         raise InputError(f"{where} must be from 0 to 1, got {text}")
     return float(np.float32(score))

@@ -32,17 +32,28 @@ class Scorer(torch.nn.Module):
         return outputs.sigmoid() if self._sigmoid else outputs
 
 
-def create_network(member: Member) -> torch.nn.Module:
-    """The member's timm network, with random weights."""
+def check_name(network: str, where: str) -> None:
     # A name alone: timm would download from a hub for "hf-hub:...".
-    if ":" in member.network or not timm.is_model(member.network):
+    if ":" in network or not timm.is_model(network):
         raise InputError(
-            f"member {member.name}: timm has no network {member.network!r}; "
-            f"did you mean {nearest(member.network, timm.list_models())!r}?"
+            f"{where}: timm has no network {network!r}; "
+            f"did you mean {nearest(network, timm.list_models())!r}?"
         )
+
+
+def size_option(network: str, height: int, width: int) -> dict[str, tuple[int, int]]:
+    """Networks such as vision transformers are built for one size of input."""
+    known = timm.models.get_pretrained_cfg(network)
+    return {"img_size": (height, width)} if known and known.fixed_input_size else {}
+
+
+def create_network(member: Member, recipe: Recipe | None = None) -> torch.nn.Module:
+    """The member's timm network, with random weights."""
+    check_name(member.network, f"member {member.name}")
     try:
+        size = size_option(member.network, recipe.height, recipe.width) if recipe else {}
         return timm.create_model(
-            member.network, in_chans=member.channels, num_classes=1, global_pool=member.pool
+            member.network, in_chans=member.channels, num_classes=1, global_pool=member.pool, **size
         )
     except Exception as error:
         raise InputError(
@@ -73,6 +84,6 @@ def load_scorer(member: Member, folder: Path, recipe: Recipe, device: str = "cpu
                 f"but channels is {member.channels}"
             )
     else:
-        network = create_network(member).eval().to(memory_format=torch.channels_last)
+        network = create_network(member, recipe).eval().to(memory_format=torch.channels_last)
         fill_network(network, member, read_weights(path, network.state_dict()).state, path)
     return Scorer(member, network).requires_grad_(False).to(device)

@@ -54,7 +54,7 @@ def _from_torch(source: Source, settings: PackSettings, recipe: Recipe, folder: 
     import_torch()
     member, warnings = source.member, []
     if member.weights:
-        member, left_out = _write_weights(member, source.files["weights"], settings, folder)
+        member, left_out = _write_weights(member, source.files["weights"], settings, recipe, folder)
         if left_out:
             warnings.append(
                 f"leaves out {', '.join(left_out[:5])}, which the checkpoint has outside the timm "
@@ -79,7 +79,7 @@ def _from_torch(source: Source, settings: PackSettings, recipe: Recipe, folder: 
 
 
 def _write_weights(
-    member: Member, path: Path, settings: PackSettings, folder: Path
+    member: Member, path: Path, settings: PackSettings, recipe: Recipe, folder: Path
 ) -> tuple[Member, list[str]]:
     from safetensors.torch import save
 
@@ -87,12 +87,12 @@ def _write_weights(
     from kit.models.network import create_network, fill_network
 
     with import_torch().device("meta"):
-        wanted = create_network(member).state_dict()
+        wanted = create_network(member, recipe).state_dict()
     weights = read_weights(path, wanted, settings.key)
     stem = next((weights.state.get(n) for n, tensor in wanted.items() if tensor.ndim == 4), None)
     found = stem.shape[1] if stem is not None and stem.ndim == 4 else 1
     member = replace(member, channels=settings.channels or (3 if found == 3 else 1))
-    fill_network(network := create_network(member), member, weights.state, path)
+    fill_network(network := create_network(member, recipe), member, weights.state, path)
     (folder / member.weights).write_bytes(save(network.state_dict()))
     return member, weights.left_out
 

@@ -1,0 +1,142 @@
+"""The training commands, as functions."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kit.api import infer
+from kit.child import printer
+from kit.demo.training import write_training_demo
+from kit.errors import InputError
+from kit.inference import report
+from kit.models.ensemble import Ensemble
+from kit.models.torch import import_torch
+from kit.settings import Settings
+from kit.train.config import read_config
+from kit.train.evaluation.levels import Scored
+from kit.train.evaluation.out_of_fold import out_of_fold
+from kit.train.evaluation.report import Evaluation, write_report
+from kit.train.evaluation.results import inference_results, multilabel_results
+from kit.train.exporting import write_models
+from kit.train.launch import launch
+from kit.train.record import FILE_NAME, Record, open_training
+from kit.train.settings import EvaluateSettings, ExportSettings, PredictSettings, TrainSettings
+
+DEMO_FOLDER = "training-demo"
+_RESULT_TABLES = (report.IMAGES, "scores.csv")
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `train` returns."""
+
+    folder: Path
+    model_dir: Path | None = None
+    """None for a benchmark, for multilabel, and in all but the first of torchrun's processes."""
+
+
+def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
+    """Train each fold that is not finished, then export and evaluate all that are."""
+    import_torch()
+    from kit.train.fitting import train_folds
+
+    say, path, output = (
+        printer(quiet=quiet),
+        Path(settings.config).expanduser(),
+        settings.output_dir,
+    )
+    if not settings.config:
+        if "RANK" in os.environ:
+            raise InputError("under torchrun, name a config; for the demo, use --processes")
+        path = write_training_demo(Path(output := output or DEMO_FOLDER).expanduser(), say)
+    config = read_config(path, settings.set)
+    if output:
+        config = replace(config, output_dir=str(Path(output).expanduser().absolute()))
+    exports = config.task == "mammography" and not settings.benchmark
+    result = Training(config.folder, config.folder / "models" if exports else None)
+    if settings.processes > 1:
+        if "RANK" in os.environ:
+            raise InputError("torchrun has started the processes already; leave out --processes")
+        launch(path, config.folder, settings, quiet=quiet)
+        return result
+    if not (record := train_folds(config, settings, quiet=quiet)):
+        return Training(config.folder)
+    if result.model_dir:
+        write_models([record], result.model_dir, say, overwrite=True)
+    scored = out_of_fold([record])
+    say(write_report(scored, config.folder / "evaluation", config.export.resamples).summary())
+    return result
+
+
+def evaluate(settings: EvaluateSettings, *, quiet: bool = False) -> Evaluation:
+    """Out-of-fold scores, or a run's results against `labels`. With no source, it is the demo's."""
+    sources = settings.sources or (str(train(TrainSettings(), quiet=quiet).folder),)
+    tables = [table for source in sources if (table := _results_in(Path(source).expanduser()))]
+    records = [open_training(s) for s in sources if not _results_in(Path(s).expanduser())]
+    if len(tables) > 1 or (tables and len(records) > 1):
+        raise InputError("give one run's results, with at most one training beside them")
+    if tables:
+        scored, home = _join(tables[0], records[0] if records else None, settings), tables[0].parent
+    elif settings.labels or settings.label:
+        raise InputError("labels are for a run's results: out-of-fold scores have their own")
+    else:
+        scored, home = out_of_fold(records), records[0].folder if len(records) == 1 else Path()
+    folder = Path(settings.output_dir or home / "evaluation").expanduser()
+    result = write_report(scored, folder, settings.resamples)
+    printer(quiet=quiet)(result.summary())
+    return result
+
+
+def _results_in(path: Path) -> Path | None:
+    if not path.is_dir():
+        return path if path.suffix.lower() == ".csv" else None
+    tables = [] if (path / FILE_NAME).exists() else [path / name for name in _RESULT_TABLES]
+    return next(filter(Path.is_file, tables), None)
+
+
+def _join(table: Path, record: Record | None, settings: EvaluateSettings) -> Scored:
+    if not (labels := settings.labels or (record and record.config.data.table)):
+        raise InputError(f"{table} needs --labels, a table with the truth")
+    path, column = (
+        Path(labels).expanduser(),
+        settings.label or (record.config.data.label if record else ""),
+    )
+    if record and record.config.task == "multilabel":
+        return multilabel_results(table, path, column, record)
+    if table.name == _RESULT_TABLES[1]:
+        raise InputError(f"{table} is from a multi-label training; name that training beside it")
+    return inference_results(table, path, column or "cancer", record)
+
+
+def predict(settings: PredictSettings, *, quiet: bool = False) -> Path:
+    """Score a test set with every finished fold. Returns the folder of the results."""
+    if not settings.config:
+        raise InputError("name the training to predict with: its TOML file or its folder")
+    record, say = open_training(settings.config), printer(quiet=quiet)
+    data = Path(settings.data_dir or Path(record.config.data.table).parent).expanduser()
+    output = Path(settings.output_dir or record.folder / "predictions").expanduser().absolute()
+    import_torch()
+    if record.config.task == "multilabel":
+        from kit.train.predicting import predict_multilabel
+
+        predict_multilabel(record, data, output, say)
+        return output
+    if not (models := record.folder / "models").joinpath("ensemble.json").exists():
+        write_models([record], models, say, overwrite=True)
+    folders = {"data_dir": str(data), "model_dir": str(models), "output_dir": str(output)}
+    machine = record.config.machine
+    # Every score is kept, so that the results can be evaluated and rescored.
+    options = {"early_stop": False, "device": machine.device, "precision": machine.precision}
+    infer(Settings(**folders, **options, compile=machine.compile), quiet=quiet)  # type: ignore[arg-type]
+    return output
+
+
+def export(settings: ExportSettings, *, quiet: bool = False) -> Ensemble:
+    """Merge the finished folds of one or more trainings into a model folder."""
+    if not settings.sources:
+        raise InputError("name the trainings to export, such as kit export b3.toml b4.toml")
+    records, folder = (
+        [*map(open_training, settings.sources)],
+        Path(settings.output_dir).expanduser(),
+    )
+    return write_models(records, folder, printer(quiet=quiet), overwrite=settings.replace)

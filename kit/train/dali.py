@@ -1,0 +1,119 @@
+"""The DALI loader: files are decoded on the device, while it trains on earlier ones."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from kit.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
+from kit.train.images import Images, read_encoded, resized
+
+_AHEAD = 3  # batches
+_TOLERANCE = 2  # grey levels, by which two JPEG decoders may round differently
+_PNG_KINDS = {
+    b"\x08\x00": 2**8 - 1,
+    b"\x10\x00": 2**16 - 1,
+}  # Plain grey, by depth and colour type.
+
+
+class DaliLoader:
+    """A file that is not plain grey of 8 or 16 bits, or that DALI refuses, is read on the CPU."""
+
+    def __init__(self, images: Images, batch_size: int, threads: int, device: torch.device) -> None:
+        self._dali = require("nvidia.dali", GPU_REMEDY)
+        self._images, self._device, self._threads = images, device, threads
+        self._most = batch_size * len(images.files[0])
+        self._pipelines: dict[int, Any] = {}
+        self._readers, self._decoder = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
+        try:
+            self._check([*range(min(batch_size, len(images)))])
+        except BaseException:
+            self.close()
+            raise
+
+    def _check(self, numbers: list[int]) -> None:
+        expected = torch.stack([self._images[number] for number in numbers])
+        try:
+            gap = (self._decode(numbers).cpu().float() - expected).abs().max()
+        except Exception as error:
+            raise UnavailableError(describe(error)) from error
+        if not gap <= (_TOLERANCE if self._images.prepared else 1e-4):
+            raise UnavailableError(f"its first batch differs from the CPU's by {gap:.3g}")
+
+    def __call__(self, batches: Sequence[Sequence[int]]) -> Iterator[torch.Tensor]:
+        pending: deque[Future[torch.Tensor]] = deque()
+        for numbers in batches:
+            pending.append(self._decoder.submit(self._batch, numbers))
+            if len(pending) > _AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def close(self) -> None:
+        self._decoder.shutdown(cancel_futures=True)
+        self._readers.shutdown()
+        self._pipelines.clear()
+
+    def _batch(self, numbers: Sequence[int]) -> torch.Tensor:
+        try:
+            return self._decode(numbers)
+        except (KitError, torch.OutOfMemoryError):
+            raise
+        except RuntimeError:  # The CPU reads it, or else names the file.
+            return torch.stack([self._images[number] for number in numbers]).to(self._device)
+
+    def _decode(self, numbers: Sequence[int]) -> torch.Tensor:
+        images, size = self._images, (self._images.height, self._images.width)
+        paths = [path for number in numbers for path in images.files[number]]
+        streams = list(self._readers.map(read_encoded, paths))
+        whites = [
+            255 if path.suffix == ".jpg" else _PNG_KINDS.get(stream[24:26].tobytes(), 0)
+            for path, stream in zip(paths, streams, strict=True)
+        ]
+        planes: dict[int, torch.Tensor] = {}
+        with torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext():
+            # Each depth has a pipeline of its own, because DALI rescales when it converts.
+            for white in {*whites} & ({255} if images.prepared else {*_PNG_KINDS.values()}):
+                places = [at for at, each in enumerate(whites) if each == white]
+                for at, plane in zip(
+                    places, self._run(white, [streams[n] for n in places]), strict=True
+                ):
+                    planes[at] = plane if images.prepared else resized(plane.float() / white, size)
+            for at, path in enumerate(paths):
+                if at not in planes or planes[at].shape != size:
+                    planes[at] = images.plane(path).to(self._device)
+            return torch.stack([planes[at] for at in range(len(paths))]).view(
+                len(numbers), -1, *size
+            )
+
+    def _run(self, white: int, streams: list[Any]) -> list[torch.Tensor]:
+        # A pipeline that has failed once is spent, so it is put back only after success.
+        pipeline = self._pipelines.pop(white, None) or self._build(white)
+        (decoded,) = pipeline.run(streams=streams)
+        self._pipelines[white] = pipeline
+        return [torch.from_dlpack(decoded[at]).squeeze(-1) for at in range(len(streams))]
+
+    def _build(self, white: int) -> Any:
+        dali, on_gpu = self._dali, self._device.type == "cuda"
+        pipeline = dali.Pipeline(
+            batch_size=self._most,
+            num_threads=self._threads,
+            device_id=self._device.index if on_gpu else None,
+            prefetch_queue_depth=1,
+            exec_dynamic=on_gpu,  # With no GPU, it crashes DALI 2.4's JPEG decoder.
+        )
+        with pipeline:
+            decoded = dali.fn.decoders.image(
+                dali.fn.external_source(name="streams", dtype=dali.types.UINT8, ndim=1),
+                device="mixed" if on_gpu else "cpu",
+                output_type=dali.types.ANY_DATA,
+                dtype=dali.types.UINT8 if white == 255 else dali.types.UINT16,
+                adjust_orientation=False,
+                affine=False,
+            )
+            pipeline.set_outputs(decoded)
+        pipeline.build()
+        return pipeline

@@ -1,0 +1,136 @@
+"""From a config to samples whose files are all there. DICOMs are prepared on the way, once."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from kit.atomic import make_output_folder, write_atomically
+from kit.cases import Case, code
+from kit.child import Say
+from kit.errors import InputError, RunError
+from kit.inference.messages import Task
+from kit.inference.run import carry_out
+from kit.preprocess import folder as prepared
+from kit.preprocess.boxes import cases_for
+from kit.preprocess.recipe import Recipe
+from kit.settings import PrepareSettings
+from kit.tables import csv_text, escape
+from kit.train.config import Config
+from kit.train.folds import check_folds, with_folds
+from kit.train.samples import Sample, channel_files, read_mammograms, read_multilabel, some
+
+LEFT_OUT = "left_out.csv"
+_MULTILABEL_SIZE: dict[str, Any] = {"height": 512, "width": 512}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    samples: list[Sample]
+    """Sorted, so that the table's order changes nothing."""
+    files: list[tuple[Path, ...]]
+    """For each sample: its prepared image, or one file for each channel."""
+    recipe: Recipe
+    classes: tuple[str, ...]
+
+
+def load_dataset(config: Config, say: Say, *, quiet: bool = False) -> Dataset:
+    data, table = config.data, Path(config.data.table)
+    beside = table.stem + "_images" * (config.task == "mammography")
+    images = Path(data.images or table.with_name(beside))
+    if table.is_file() and not images.is_dir():
+        raise InputError(f"{images} is not a folder; name the images with data.images")
+    if config.task == "multilabel":
+        recipe, classes = Recipe(**_MULTILABEL_SIZE | config.recipe), data.classes
+        samples, reasons = read_multilabel(data, images), dict[tuple[str, str], str]()
+        files = {s.key: channel_files(images, s.image, data.channels) for s in samples}
+    else:
+        recipe, classes = _recipe(config, images), (data.label or "cancer",)
+        samples, folder, reasons = _mammograms(config, images, recipe, say, quiet)
+        files = {s.key: (folder / s.patient / f"{s.image}.{recipe.image_format}",) for s in samples}
+    reasons = {s.key: why for s in samples if (why := reasons.get(s.key) or _lack(s, files[s.key]))}
+    _report(reasons, config, say, usable=len(samples) - len(reasons))
+    samples = sorted((s for s in samples if s.key not in reasons), key=lambda sample: sample.key)
+    if not data.fold_column:
+        samples = with_folds(samples, data.folds, data.fold_seed)
+    check_folds(samples, binary=config.task == "mammography")
+    return Dataset(samples, [files[sample.key] for sample in samples], recipe, classes)
+
+
+def _is_prepared(images: Path) -> bool:
+    return (images / prepared.FILE_NAME).exists()
+
+
+def _recipe(config: Config, images: Path) -> Recipe:
+    if not _is_prepared(images):
+        return Recipe(**config.recipe)
+    recorded = asdict(recipe := prepared.read_recipe(images))
+    for key, value in asdict(Recipe(**recorded | config.recipe)).items():
+        if value != recorded[key]:
+            raise InputError(f"recipe.{key} is {value}, but {images} has {recorded[key]}")
+    return recipe
+
+
+def _mammograms(
+    config: Config, images: Path, recipe: Recipe, say: Say, quiet: bool
+) -> tuple[list[Sample], Path, dict[tuple[str, str], str]]:
+    """The samples, the folder of their prepared images, and why any could not be prepared."""
+    rows = read_mammograms(
+        config.data, images, recipe.image_format if _is_prepared(images) else "dcm"
+    )
+    views = [*map(code, config.data.views)]
+    wanted = [(case, s) for case, s in rows if "view" not in s.groups or case.view in views]
+    if not wanted:
+        raise InputError(f"no image has one of the views {', '.join(views)}; set data.views")
+    if others := len(rows) - len(wanted):
+        say(f"{others:,} image(s) are not used, as their view is not {' or '.join(views)}.")
+    samples = [sample for _, sample in wanted]
+    if _is_prepared(images):
+        return samples, images, {}
+    reasons = {s.key: why for case, s in wanted if (why := _lack(s, (Path(case.path),)))}
+    if reasons and not config.data.skip_unusable:  # Known now, so not after an hour of preparing.
+        _report(reasons, config, say, usable=len(wanted) - len(reasons))
+    cases = [case for case, _ in wanted if case.key not in reasons]
+    folder = config.folder / "prepared"
+    return samples, folder, reasons | _prepare(cases, recipe, folder, config, say, quiet)
+
+
+def _prepare(
+    cases: list[Case], recipe: Recipe, folder: Path, config: Config, say: Say, quiet: bool
+) -> dict[tuple[str, str], str]:
+    make_output_folder(folder)
+    prepared.claim_folder(folder, recipe)
+    cases = cases_for([recipe], cases, Path(config.data.table).parent, config.data.boxes)
+
+    def is_done(case: Case) -> bool:
+        path = folder / case.patient_id / f"{case.image_id}.{recipe.image_format}"
+        return path.exists() and path.stat().st_mtime >= Path(case.path).stat().st_mtime
+
+    if not (cases := [case for case in cases if not is_done(case)]):
+        return {}
+    say(f"Preparing {len(cases):,} DICOMs into {folder}")
+    settings = PrepareSettings(device="cpu" if config.machine.device == "cpu" else "auto")
+    run = carry_out(Task("prepare", folder=folder), cases, settings, recipe, quiet=quiet)
+    if run.error:
+        raise RunError(f"preparing stopped early: {run.error}")
+    return {case.key: outcome.reason for case, outcome in run.rows if outcome.status == "failed"}
+
+
+def _lack(sample: Sample, files: tuple[Path, ...]) -> str:
+    if sample.labels is None:
+        return "its label is empty"
+    return ", ".join(f"{path} is missing" for path in files if not path.is_file())
+
+
+def _report(reasons: dict[tuple[str, str], str], config: Config, say: Say, usable: int) -> None:
+    path = config.folder / LEFT_OUT
+    if not reasons:
+        path.unlink(missing_ok=True)
+        return
+    make_output_folder(config.folder)
+    rows = [("patient_id", "image_id", "reason"), *((*key, why) for key, why in reasons.items())]
+    write_atomically(path, csv_text(map(escape, row) for row in rows).encode())
+    listed = some([f"{image}: {why}" for (_, image), why in reasons.items()])
+    text = f"{len(reasons):,} image(s) cannot be used ({listed}). {path} lists them"
+    if not (config.data.skip_unusable and usable):
+        raise InputError(text + "; data.skip_unusable = true trains without them" * bool(usable))
+    say(f"WARNING: {text}.")

@@ -1,0 +1,118 @@
+"""The results of `kit infer` or `kit predict`, joined to a table of labels."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from kit.cases import IMAGE_COLUMNS, Case, code
+from kit.errors import InputError
+from kit.inference import report
+from kit.inference.rescoring import read_rows, read_score, run_ensemble
+from kit.inference.submission import breast_predictions, image_value
+from kit.tables import escape, read_table, unescape, unformatted_id
+from kit.train.evaluation.levels import Scored, breast_level, image_level
+from kit.train.record import Record
+from kit.train.samples import GROUPS, Sample, binary_labels, group_reader, read_multilabel, some
+
+
+def inference_results(path: Path, labels: Path, column: str, training: Record | None) -> Scored:
+    """`path` is an images.csv, with report.json beside it."""
+    ensemble = run_ensemble(path.with_name(report.REPORT))
+    rows, rules = read_rows(path, ensemble), ensemble.rules
+    own = training and column == training.classes[0]
+    positive = training.config.data.positive if training and own else ()
+    samples = _labelled([case for case, _ in rows], labels, column, positive)
+    scored = [outcome for _, outcome in rows if outcome.status == "scored"]
+    if not scored:
+        raise InputError(f"{path} has no scored image")
+    notes = [report.DEMO_MODELS] * ensemble.demo
+    ranking = ensemble
+    if rules.combine == "vote" and all(len(row.scores) == len(ensemble.members) for row in scored):
+        members = tuple(replace(member, weight=1) for member in ensemble.members)
+        ranking = replace(ensemble, members=members, rules=replace(rules, combine="mean"))
+        notes.append("An image's score is the mean of its members'; its decision is their vote.")
+    elif rules.combine == "vote":
+        notes.append(
+            "Early stopping left scores out, so an image's score is its vote, 0 or 1. That "
+            "understates both AUCs; for those, run kit infer with --no-early-stop."
+        )
+    values = [image_value(outcome, ranking) for _, outcome in rows]
+    if left_out := len(rows) - len(scored):
+        notes.append(f"{left_out:,} image(s) have no score. A breast with none counts as 0.")
+    notes += _overlap(samples, training)
+    kept = [number for number, value in enumerate(values) if value is not None]
+    votes = [image_value(row, ensemble) for row in scored] if rules.combine == "vote" else None
+    predictions = breast_predictions(rows, ensemble)
+    decided = all(isinstance(value, int) for value in predictions.values())
+    levels = [
+        image_level([samples[n] for n in kept], [values[n] for n in kept], votes),
+        breast_level(samples, values, rules.breast, predictions if decided else None),
+    ]
+    return Scored(levels=levels, classes=(column,), notes=notes)
+
+
+def _labelled(
+    cases: list[Case], path: Path, column: str, positive: tuple[str, ...]
+) -> list[Sample]:
+    """The table names images, or else breasts."""
+    table = read_table(path, [column])
+    choices = [IMAGE_COLUMNS, ("image_id",), ("prediction_id",), ("patient_id", "laterality")]
+    keys = next((names for names in choices if None not in map(table.find, names)), None)
+    if not keys:
+        raise InputError(f"{path} needs image_id, prediction_id, or patient_id and laterality")
+    by_breast = "image_id" not in keys
+    wanted = [(case.prediction_id,) if by_breast else case.key[-len(keys) :] for case in cases]
+    if not by_breast and len({*wanted}) < len(wanted):
+        raise InputError(f"{path} needs a column patient_id, because patients share an image_id")
+    records, known = list(table.records([column, *keys, *GROUPS])), {*wanted}
+    groups_of = group_reader(table)
+    found: dict[tuple[str, ...], tuple[tuple[int, ...] | None, dict[str, str]]] = {}
+    values = binary_labels([(where, cells[column]) for where, cells in records], column, positive)
+    for (where, cells), value in zip(records, values, strict=True):
+        key = tuple(cells[name] for name in keys)
+        key = key if key in known else tuple(unformatted_id(part, where) for part in key)
+        key = (f"{key[0]}_{code(key[1])[:1]}",) if "laterality" in keys else key
+        if found.setdefault(key, (value, groups_of(cells)))[0] != value:
+            raise InputError(f"{where}: {'/'.join(key)} has two different labels")
+    if lacking := ["/".join(key) for key in wanted if found.get(key, (None,))[0] is None]:
+        raise InputError(f"{path} has no {column} for {len(lacking):,} image(s): {some(lacking)}")
+    return [
+        Sample(
+            patient=case.patient_id,
+            image=case.image_id,
+            breast=case.prediction_id,
+            labels=value,
+            groups=groups,
+        )
+        for case, (value, groups) in zip(cases, map(found.__getitem__, wanted), strict=True)
+    ]
+
+
+def multilabel_results(path: Path, labels: Path, column: str, training: Record) -> Scored:
+    """`path` is the scores.csv of `kit predict`."""
+    data = replace(training.config.data, table=str(labels), label=column, fold_column="")
+    truth = {sample.image: sample for sample in read_multilabel(data) if sample.labels}
+    names = [escape(name) for name in training.classes]
+    samples, scores, decisions = [], [], []
+    for where, cells in read_table(path, ["id", "predicted", *names]).records(
+        ["id", "predicted", *names]
+    ):
+        name = unescape(cells["id"])
+        if not (sample := truth.get(name) or truth.get(unformatted_id(name, where))):
+            raise InputError(f"{labels} has no label for {name}")
+        samples.append(sample)
+        scores.append([read_score(cells[name], f"{where}: {name}") for name in names])
+        decisions.append(
+            [name in unescape(cells["predicted"]).split("|") for name in training.classes]
+        )
+    levels, notes = [image_level(samples, scores, decisions)], _overlap(samples, training)
+    return Scored(levels=levels, classes=training.classes, multilabel=True, notes=notes)
+
+
+def _overlap(samples: list[Sample], training: Record | None) -> list[str]:
+    if not training:
+        return [
+            "The figures are held out only if no model or threshold was fitted to these patients."
+        ]
+    seen = {sample.patient for sample in samples} & {sample.patient for sample in training.samples}
+    warning = f"WARNING: every figure is tuned, as {len(seen):,} of these patients were trained on."
+    return [warning] * bool(seen)

@@ -1,0 +1,141 @@
+"""From finished trainings to one model folder."""
+
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from kit.atomic import make_output_folder
+from kit.cases import code
+from kit.child import Say
+from kit.errors import InputError, KitError
+from kit.models.ensemble import FILE_NAME, Ensemble, read_ensemble
+from kit.models.member import Member
+from kit.models.rules import Rules
+from kit.train.evaluation.figures import best_thresholds
+from kit.train.evaluation.out_of_fold import out_of_fold
+from kit.train.record import WEIGHTS, Record
+
+_GRAPH = "network.onnx"
+
+
+def write_models(records: Sequence[Record], folder: Path, say: Say, *, overwrite: bool) -> Ensemble:
+    """A training's members share the threshold that is best for its out-of-fold breasts."""
+    first = records[0]
+    _check(records)
+    members, sources = [], dict[str, Path]()
+    for record, title in zip(records, _titles(records), strict=True):
+        for fold in record.finished:
+            member, stem = _member(record, fold, say), f"{title}_fold{fold}"
+            names = {key: f"{stem}{Path(name).suffix}" for key, name in member.files.items()}
+            sources |= {names[key]: record.fold_folder(fold) / n for key, n in member.files.items()}
+            recipe = None if record.recipe == first.recipe else record.recipe
+            members.append(replace(member, name=stem, recipe=recipe, **names))  # type: ignore[arg-type]
+        threshold = _threshold([record])
+        members = [
+            m if m.threshold is not None else replace(m, threshold=threshold) for m in members
+        ]
+    export = first.config.export
+    cut = _threshold(records) if export.combine == "mean" else None
+    ensemble = Ensemble(
+        folder=folder.absolute(),
+        members=tuple(members),
+        recipe=first.recipe,
+        views=_views(first),
+        rules=Rules(combine=export.combine, breast=export.breast, cut=cut),
+        demo=any(record.config.demo for record in records),
+    )
+    _put(ensemble, sources, overwrite=overwrite)
+    say(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
+    return ensemble
+
+
+def _check(records: Sequence[Record]) -> None:
+    first = records[0]
+    if len({record.folder.resolve() for record in records}) < len(records):
+        raise InputError("a training is named twice, so its members would count twice")
+    for record in records:
+        if record.config.task != "mammography":
+            raise InputError(f"{record.folder} is not mammography; kit predict runs its networks")
+        rules = [
+            (r.config.export.combine, r.config.export.breast, {*_views(r)}) for r in (first, record)
+        ]
+        if rules[0] != rules[1]:
+            raise InputError(
+                f"{first.folder} and {record.folder} differ in data.views, export.combine or "
+                "export.breast, of which an ensemble has one"
+            )
+    labels = {sample.key: sample.labels for sample in first.samples}
+    for record in records:
+        if any(labels.get(sample.key, sample.labels) != sample.labels for sample in record.samples):
+            raise InputError(f"{first.folder} and {record.folder} were trained on different labels")
+
+
+def _views(record: Record) -> tuple[str, ...]:
+    return tuple(map(code, record.config.data.views))
+
+
+def _titles(records: Sequence[Record]) -> list[str]:
+    counts = Counter(record.folder.name.lower() for record in records)
+    return [
+        record.folder.name + f"_{number}" * (counts[record.folder.name.lower()] > 1)
+        for number, record in enumerate(records, 1)
+    ]
+
+
+def _threshold(records: Sequence[Record]) -> float:
+    return float(str(best_thresholds(out_of_fold(records).levels[1])[0]))
+
+
+def _member(record: Record, fold: int, say: Say) -> Member:
+    """With its files in the fold's folder, where its graph is kept for the next export."""
+    from kit.models.export import export_member
+
+    model, folder = record.config.model, record.fold_folder(fold)
+    member = Member(
+        name=folder.name,
+        weights=WEIGHTS,
+        network=model.network,
+        channels=model.channels,
+        pool=model.pool,
+        mean=model.mean,
+        std=model.std,
+    )
+    if not record.config.export.onnx:
+        return member
+    with FileLock(folder / ".export.lock"):
+        graph, partial = folder / _GRAPH, folder / f".{_GRAPH}"
+        if not graph.exists() or graph.stat().st_mtime < (folder / WEIGHTS).stat().st_mtime:
+            say(f"Exporting {record.folder.name} {folder.name} to ONNX")
+            try:
+                export_member(member, folder, record.recipe, partial)
+            except KitError as error:
+                say(f"WARNING: {error}. It has its weights alone, which PyTorch runs.")
+                return member
+            partial.replace(graph)
+    return replace(member, onnx=_GRAPH)
+
+
+def _put(ensemble: Ensemble, sources: dict[str, Path], *, overwrite: bool) -> None:
+    folder, ours = ensemble.folder, set[str]()
+    make_output_folder(folder)
+    with FileLock(folder / ".lock"), tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+        if (folder / FILE_NAME).exists():
+            if not overwrite:
+                raise InputError(
+                    f"{folder} already has an ensemble; give --replace or another --out"
+                )
+            earlier = read_ensemble(folder, need_files=False).members
+            ours = {name for member in earlier for name in member.files.values()}
+        for name, source in sources.items():
+            shutil.copyfile(source, Path(staging, name))
+            taken = name not in ours and (folder / name).exists()
+            if taken and (folder / name).read_bytes() != source.read_bytes():
+                raise InputError(f"exporting would overwrite {folder / name}; give another --out")
+        for name in sources:
+            Path(staging, name).replace(folder / name)
+        ensemble.write()

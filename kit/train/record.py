@@ -1,0 +1,107 @@
+"""A training's folder. It holds all that evaluating, predicting and exporting need."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kit.atomic import make_output_folder, write_atomically
+from kit.errors import InputError
+from kit.models.ensemble import read_json
+from kit.preprocess.recipe import Recipe
+from kit.train.config import Config, parse_config, read_config
+from kit.train.samples import Sample
+
+FORMAT = 1
+FILE_NAME = "training.json"
+CHECKPOINT, WEIGHTS, SCORES = "checkpoint.pt", "weights.safetensors", "scores.npy"
+
+
+@dataclass(frozen=True)
+class Record:
+    config: Config
+    """With the network's pool, mean and std filled in."""
+    recipe: Recipe
+    classes: tuple[str, ...]
+    samples: list[Sample]
+
+    @property
+    def folder(self) -> Path:
+        return self.config.folder
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted({sample.fold for sample in self.samples})
+
+    def fold_folder(self, fold: int) -> Path:
+        return self.folder / f"fold{fold}"
+
+    @property
+    def finished(self) -> list[int]:
+        """A fold's scores are the last thing that it writes."""
+        return [fold for fold in self.folds if (self.fold_folder(fold) / SCORES).exists()]
+
+    def out_of_fold(self) -> tuple[list[Sample], NDArray[np.float32]]:
+        """The samples of the finished folds, with a column of scores for each class."""
+        samples = [s for fold in self.finished for s in self.samples if s.fold == fold]
+        scores = [np.load(self.fold_folder(fold) / SCORES) for fold in self.finished]
+        return samples, np.concatenate(scores)
+
+
+def claim(record: Record) -> None:
+    """Write the record, unless the folder has the checkpoints of a different training."""
+    make_output_folder(record.folder)
+    if any(any(record.folder.glob(f"fold*/{name}")) for name in (CHECKPOINT, SCORES)):
+        old, new = _defining(read_record(record.folder)), _defining(record)
+        if changed := [key for key in new if old.get(key) != new[key]]:
+            raise InputError(
+                f"{record.folder} holds a training that differs in {', '.join(changed)}; "
+                "undo that to carry on, or choose another output folder"
+            )
+    content = json.dumps({"format": FORMAT, **asdict(record)})
+    write_atomically(record.folder / FILE_NAME, content.encode())
+
+
+def _defining(record: Record) -> dict[str, Any]:
+    """What decides the weights. Paths do not, so a run may move to another machine."""
+    sections = {name: getattr(record.config, name) for name in ("model", "train", "augment")}
+    keys = {
+        f"{name}.{key}": value
+        for name, section in (sections | {"recipe": record.recipe}).items()
+        for key, value in asdict(section).items()
+    }
+    return keys | {
+        "model.weights": Path(record.config.model.weights).name,
+        "data.channels": record.config.data.channels,
+        "its classes": record.classes,
+        "its images, labels or folds": [(s.key, s.labels, s.fold) for s in record.samples],
+    }
+
+
+def read_record(folder: Path) -> Record:
+    content = read_json(path := folder / FILE_NAME)
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f"{path}: this release reads format {FORMAT} only")
+    return Record(
+        replace(parse_config(content["config"], str(path)), output_dir=str(folder.absolute())),
+        Recipe(**content["recipe"]),
+        tuple(content["classes"]),
+        [Sample(**row | {"labels": tuple(row["labels"])}) for row in content["samples"]],
+    )
+
+
+def open_training(source: str) -> Record:
+    """From its TOML file or its folder. At least one fold is finished."""
+    path = Path(source).expanduser()
+    config = None if path.is_dir() else read_config(path)
+    folder = config.folder if config else path
+    record = read_record(folder) if (folder / FILE_NAME).exists() else None
+    if not (record and record.finished):
+        raise InputError(f"{folder} has no finished fold; run kit train, or name the run's folder")
+    if not config:
+        return record
+    data = replace(record.config.data, table=config.data.table)
+    return replace(record, config=replace(record.config, export=config.export, data=data))
