@@ -24,7 +24,7 @@ lab: .venv/extras-lab$(WANTED)
 	$(BIN)/jupyter lab notebooks/infer.ipynb
 
 test: .venv/extras-dev,train$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS))
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/extras-dev$(WANTED)
 	$(BIN)/ruff check .

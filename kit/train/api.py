@@ -63,6 +63,7 @@ def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
         return Training(config.folder)
     if result.model_dir:
         write_models([record], result.model_dir, say, overwrite=True)
+    say("Evaluating the out-of-fold scores")
     scored = out_of_fold([record])
     say(write_report(scored, config.folder / "evaluation", config.export.resamples).summary())
     return result

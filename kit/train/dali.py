@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,11 +18,22 @@ _PNG_KINDS = {
     b"\x10\x00": 2**16 - 1,
 }  # Plain grey, by depth and colour type.
 
+_GREY_JPEG = b"\xff\xc0\x00\x0b\x08"  # A baseline frame header with one 8-bit component.
+
+
+def _white(path: Path, stream: Any) -> int:
+    """The largest value that a plain grey file can hold. 0 for any other file."""
+    if path.suffix == ".jpg":
+        return 255 * (_GREY_JPEG in stream[:1024].tobytes())
+    return _PNG_KINDS.get(stream[24:26].tobytes(), 0)
+
 
 class DaliLoader:
     """A file that is not plain grey of 8 or 16 bits, or that DALI refuses, is read on the CPU."""
 
     def __init__(self, images: Images, batch_size: int, threads: int, device: torch.device) -> None:
+        if device.type != "cuda":
+            raise UnavailableError("it decodes on the GPU, and none is in use")
         self._dali = require("nvidia.dali", GPU_REMEDY)
         self._images, self._device, self._threads = images, device, threads
         self._most = batch_size * len(images.files[0])
@@ -69,12 +80,9 @@ class DaliLoader:
         images, size = self._images, (self._images.height, self._images.width)
         paths = [path for number in numbers for path in images.files[number]]
         streams = list(self._readers.map(read_encoded, paths))
-        whites = [
-            255 if path.suffix == ".jpg" else _PNG_KINDS.get(stream[24:26].tobytes(), 0)
-            for path, stream in zip(paths, streams, strict=True)
-        ]
+        whites = [*map(_white, paths, streams)]
         planes: dict[int, torch.Tensor] = {}
-        with torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext():
+        with torch.cuda.device(self._device):
             # Each depth has a pipeline of its own, because DALI rescales when it converts.
             for white in {*whites} & ({255} if images.prepared else {*_PNG_KINDS.values()}):
                 places = [at for at, each in enumerate(whites) if each == white]
@@ -97,19 +105,21 @@ class DaliLoader:
         return [torch.from_dlpack(decoded[at]).squeeze(-1) for at in range(len(streams))]
 
     def _build(self, white: int) -> Any:
-        dali, on_gpu = self._dali, self._device.type == "cuda"
+        dali, is_jpeg = self._dali, self._images.files[0][0].suffix == ".jpg"
         pipeline = dali.Pipeline(
             batch_size=self._most,
             num_threads=self._threads,
-            device_id=self._device.index if on_gpu else None,
+            device_id=self._device.index,
             prefetch_queue_depth=1,
-            exec_dynamic=on_gpu,  # With no GPU, it crashes DALI 2.4's JPEG decoder.
+            exec_dynamic=True,
         )
         with pipeline:
             decoded = dali.fn.decoders.image(
                 dali.fn.external_source(name="streams", dtype=dali.types.UINT8, ndim=1),
-                device="mixed" if on_gpu else "cpu",
-                output_type=dali.types.ANY_DATA,
+                device="mixed",
+                # An H100's JPEG hardware, which the T4 lacks, gives wrong pixels for ANY_DATA.
+                output_type=dali.types.GRAY if is_jpeg else dali.types.ANY_DATA,
+                hw_decoder_load=0,
                 dtype=dali.types.UINT8 if white == 255 else dali.types.UINT16,
                 adjust_orientation=False,
                 affine=False,

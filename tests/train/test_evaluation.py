@@ -85,6 +85,12 @@ def test_copies_of_a_patients_image_do_not_narrow_the_interval():
     assert (five.low, five.high) == pytest.approx((once.low, once.high))
 
 
+def test_with_one_patient_every_resample_gives_the_figure_itself():
+    labels, scores = noisy(80)
+    found = figures.measure(image_level(samples_for(labels, 80), scores), 2, multilabel=False)
+    assert [f.low for f in found] == pytest.approx([f.value for f in found]) and len(found) == 6
+
+
 def test_a_breast_combines_its_images_and_gets_zero_without_any():
     samples, scores = (
         samples_for([0, 1, 0, 0, 1, 1], per_patient=2),

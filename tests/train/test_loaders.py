@@ -22,11 +22,9 @@ STILL |= dict.fromkeys(("rotate", "zoom", "shift", "brightness", "contrast"), 0)
 ON_GPU = [pytest.param((name, "gpu"), marks=pytest.mark.gpu) for name in ("torch", "dali")]
 
 
-@pytest.fixture(params=[("torch", "cpu"), ("dali", "cpu"), *ON_GPU], ids="-".join)
+@pytest.fixture(params=[("torch", "cpu"), *ON_GPU], ids="-".join)
 def load(request):
     name, device = request.param
-    if name == "dali":
-        pytest.importorskip("nvidia.dali")
 
     def run(images, *rounds):
         machine, world = Machine(loader=name, workers=1), World(choose_device(device))

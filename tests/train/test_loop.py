@@ -176,3 +176,12 @@ def test_torchrun_on_the_gpu_matches_one_process(config, count, backend):
     printed = subprocess.check_output(command, env=os.environ | CHECKOUT, text=True)
     assert f"{count} process(es) over {backend}" in printed
     assert largest_gap(weights(fit(path)), weights(Path("many"))) < 5e-3
+
+
+@pytest.mark.gpu
+def test_compiling_changes_little(config):
+    eager, compiled = (
+        weights(fit(config(f"c{on}", machine={"compile": on}, train=SGD), folds=[0]))
+        for on in (False, True)
+    )
+    assert largest_gap(eager, compiled) < 5e-3

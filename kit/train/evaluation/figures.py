@@ -26,6 +26,11 @@ _ON_DECISIONS = {
     "sensitivity": metrics.sensitivity,
     "specificity": metrics.specificity,
 }
+# The same two by counting, for the resamples: scikit-learn's checks would be most of their time.
+_COUNTED: dict[str, Measure] = {
+    "sensitivity": lambda labels, decided: decided[labels].mean() if labels.any() else math.nan,
+    "specificity": lambda labels, decided: math.nan if labels.all() else (~decided[~labels]).mean(),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +80,11 @@ def measure(level: Level, resamples: int, *, multilabel: bool) -> list[Figure]:
                 (name, source): (partial(_macro, f), decisions) for name, f in _ON_DECISIONS.items()
             }
 
-    def values(rows: Any) -> list[float]:
-        return [function(level.labels[rows], given[rows]) for function, given in cases.values()]
+    def resampled(rows: Any) -> list[float]:
+        labels = level.labels[rows]
+        return [
+            _COUNTED.get(name, f)(labels, given[rows]) for (name, _), (f, given) in cases.items()
+        ]
 
     names, patients = np.unique([sample.patient for sample in level.samples], return_inverse=True)
     random, everyone = np.random.default_rng(0), np.arange(len(patients))
@@ -84,9 +92,10 @@ def measure(level: Level, resamples: int, *, multilabel: bool) -> list[Figure]:
         np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
         for _ in range(resamples)
     )
-    drawn = np.array([values(np.repeat(everyone, each[patients])) for each in counts])
+    drawn = np.array([resampled(np.repeat(everyone, each[patients])) for each in counts])
     figures = []
-    for at, ((name, source), value) in enumerate(zip(cases, values(everyone), strict=True)):
+    for at, ((name, source), (function, given)) in enumerate(cases.items()):
+        value = function(level.labels, given)
         defined = [x for x in (drawn[:, at] if resamples else ()) if not math.isnan(x)]
         low, high = np.percentile(defined or [math.nan], (2.5, 97.5)).tolist()
         figures.append(
