@@ -12,14 +12,14 @@ from kit.inference import report
 from kit.models.ensemble import Ensemble
 from kit.models.torch import import_torch
 from kit.settings import Settings
-from kit.train.config import read_config
+from kit.train.config_file import read_config
 from kit.train.evaluation.levels import Scored
 from kit.train.evaluation.out_of_fold import out_of_fold
 from kit.train.evaluation.report import Evaluation, write_report
 from kit.train.evaluation.results import inference_results, multilabel_results
 from kit.train.exporting import write_models
 from kit.train.launch import launch
-from kit.train.record import FILE_NAME, Record, open_training
+from kit.train.record import FILE_NAME, SCORES, Record, open_training
 from kit.train.settings import EvaluateSettings, ExportSettings, PredictSettings, TrainSettings
 
 DEMO_FOLDER = "training-demo"
@@ -122,7 +122,9 @@ def predict(settings: PredictSettings, *, quiet: bool = False) -> Path:
 
         predict_multilabel(record, data, output, say)
         return output
-    if not (models := record.folder / "models").joinpath("ensemble.json").exists():
+    models = record.folder / "models"
+    scored = max((record.fold_folder(fold) / SCORES).stat().st_mtime for fold in record.finished)
+    if not (file := models / "ensemble.json").exists() or file.stat().st_mtime < scored:
         write_models([record], models, say, overwrite=True)
     folders = {"data_dir": str(data), "model_dir": str(models), "output_dir": str(output)}
     machine = record.config.machine

@@ -5,18 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from kit.atomic import make_output_folder, write_atomically
-from kit.cases import Case, code
+from kit.cases import code
 from kit.child import Say
-from kit.errors import InputError, RunError
-from kit.inference.messages import Task
-from kit.inference.run import carry_out
+from kit.errors import InputError
 from kit.preprocess import folder as prepared
-from kit.preprocess.boxes import cases_for
 from kit.preprocess.recipe import Recipe
-from kit.settings import PrepareSettings
 from kit.tables import csv_text, escape
 from kit.train.config import Config
 from kit.train.folds import check_folds, with_folds
+from kit.train.preparing import prepare_missing
 from kit.train.samples import Sample, channel_files, read_mammograms, read_multilabel, some
 
 LEFT_OUT = "left_out.csv"
@@ -91,28 +88,7 @@ def _mammograms(
         _report(reasons, config, say, usable=len(wanted) - len(reasons))
     cases = [case for case, _ in wanted if case.key not in reasons]
     folder = config.folder / "prepared"
-    return samples, folder, reasons | _prepare(cases, recipe, folder, config, say, quiet)
-
-
-def _prepare(
-    cases: list[Case], recipe: Recipe, folder: Path, config: Config, say: Say, quiet: bool
-) -> dict[tuple[str, str], str]:
-    make_output_folder(folder)
-    prepared.claim_folder(folder, recipe)
-    cases = cases_for([recipe], cases, Path(config.data.table).parent, config.data.boxes)
-
-    def is_done(case: Case) -> bool:
-        path = folder / case.patient_id / f"{case.image_id}.{recipe.image_format}"
-        return path.exists() and path.stat().st_mtime >= Path(case.path).stat().st_mtime
-
-    if not (cases := [case for case in cases if not is_done(case)]):
-        return {}
-    say(f"Preparing {len(cases):,} DICOMs into {folder}")
-    settings = PrepareSettings(device="cpu" if config.machine.device == "cpu" else "auto")
-    run = carry_out(Task("prepare", folder=folder), cases, settings, recipe, quiet=quiet)
-    if run.error:
-        raise RunError(f"preparing stopped early: {run.error}")
-    return {case.key: outcome.reason for case, outcome in run.rows if outcome.status == "failed"}
+    return samples, folder, reasons | prepare_missing(cases, recipe, folder, config, quiet=quiet)
 
 
 def _lack(sample: Sample, files: tuple[Path, ...]) -> str:

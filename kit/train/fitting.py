@@ -26,6 +26,8 @@ from kit.train.record import SCORES, WEIGHTS, Record, claim
 from kit.train.settings import TrainSettings
 from kit.train.world import World, join_world
 
+_LOCK_SECONDS = 15  # The loader's workers hold the lock for a moment after a run is killed.
+
 
 def train_folds(config: Config, settings: TrainSettings, *, quiet: bool) -> Record | None:
     """Returns the record in the first process alone, and not for a benchmark."""
@@ -77,7 +79,7 @@ def _train_fold(record: Record, fold: int, loader: Loader, world: World, quiet: 
         def is_finished() -> bool:
             make_output_folder(folder)
             try:
-                stack.enter_context(FileLock(folder / ".lock", blocking=False))
+                stack.enter_context(FileLock(folder / ".lock", timeout=_LOCK_SECONDS))
             except Timeout:
                 raise InputError(f"another process is training {folder}") from None
             for leftover in folder.glob(".*.partial"):

@@ -12,7 +12,8 @@ from kit.atomic import make_output_folder, write_atomically
 from kit.errors import InputError
 from kit.models.ensemble import read_json
 from kit.preprocess.recipe import Recipe
-from kit.train.config import Config, parse_config, read_config
+from kit.train.config import Config
+from kit.train.config_file import parse_config, read_config
 from kit.train.samples import Sample
 
 FORMAT = 1

@@ -1,4 +1,5 @@
 import csv
+import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 
 from kit.errors import InputError
-from kit.train.config import Data, Train, read_config
+from kit.train.config import Data, Train
+from kit.train.config_file import read_config
 from kit.train.dataset import load_dataset
 from kit.train.folds import with_folds
 from kit.train.samples import Sample, read_mammograms, read_multilabel
@@ -90,6 +92,10 @@ def test_dicoms_are_prepared_once_and_a_bad_one_is_named(config):
     assert [path.stat().st_mtime_ns for (path,) in found.files] == [
         before[p] for p in sorted(before)
     ]
+    first, second = (Path(f"raw/train_images/{name}/a.dcm") for name in ("p0", "p1"))
+    shutil.copy2(first, second)  # A correction, with an older date than its prepared image.
+    found = load(config(data=data | {"skip_unusable": True}, recipe={"height": 64, "width": 32}))
+    assert found.files[0][0].read_bytes() == found.files[1][0].read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 import kit
 from kit.errors import InputError, UnavailableError
-from kit.train.config import read_config
+from kit.train.config_file import read_config
 from kit.train.networks import build_network, completed
 from kit.train.record import Record
 

@@ -94,8 +94,8 @@ def measure(level: Level, resamples: int, *, multilabel: bool) -> list[Figure]:
     )
     drawn = np.array([resampled(np.repeat(everyone, each[patients])) for each in counts])
     figures = []
-    for at, ((name, source), (function, given)) in enumerate(cases.items()):
-        value = function(level.labels, given)
+    for at, ((name, source), (exact, given)) in enumerate(cases.items()):
+        value = exact(level.labels, given)
         defined = [x for x in (drawn[:, at] if resamples else ()) if not math.isnan(x)]
         low, high = np.percentile(defined or [math.nan], (2.5, 97.5)).tolist()
         figures.append(
