@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import numbers
 import os
@@ -14,6 +15,7 @@ from kit.errors import InputError
 
 T = TypeVar("T")
 
+_types_of = functools.cache(get_type_hints)
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -90,7 +92,7 @@ def _number(name: str, value: Any, kind: type) -> Any:
 
 def convert_field(owner: Any, field: dataclasses.Field[Any], value: Any, name: str) -> Any:
     """Convert and range-check one field of the dataclass `owner`, calling it `name` in errors."""
-    value = convert(name, value, get_type_hints(owner)[field.name])
+    value = convert(name, value, _types_of(owner)[field.name])
     low, high = field.metadata.get("range", (-math.inf, math.inf))
     if isinstance(value, int | float) and not low <= value <= high:
         raise InputError(f"{name} must be from {low} to {high}, got {value!r}")

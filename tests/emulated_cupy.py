@@ -3,18 +3,20 @@
 import contextlib
 import ctypes
 import functools
+import hashlib
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 ascontiguousarray, zeros, asnumpy = np.ascontiguousarray, np.zeros, np.array
 
+BUILT = Path(__file__).parent.parent / "build" / "emulated-kernels"
 PRELUDE = """
 #include <algorithm>
 #include <cmath>
@@ -82,12 +84,17 @@ def build(code):
         )
         for name, parameters in re.findall(r"__global__ void (\w+)\(([^)]*)\)", code)
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        flags = ["-O2", "-shared", "-fPIC", "-ffp-contract=off", "-xc++", "-", "-o", library]
-        source = PRELUDE + code + "".join(launchers)
-        subprocess.run(["g++", *flags], input=source, text=True, check=True)
-        return ctypes.CDLL(str(library))
+    source = PRELUDE + code + "".join(launchers)
+    flags = ["-O2", "-shared", "-fPIC", "-ffp-contract=off", "-xc++", "-"]
+    digest = hashlib.sha256(f"{flags}{source}".encode()).hexdigest()
+    library = BUILT / f"{digest}.so"  # Workers are new processes, and would each compile it again.
+    BUILT.mkdir(parents=True, exist_ok=True)
+    with FileLock(library.with_suffix(".lock")):
+        if not library.exists():
+            partial = library.with_suffix(".partial")
+            subprocess.run(["g++", *flags, "-o", partial], input=source, text=True, check=True)
+            partial.rename(library)
+    return ctypes.CDLL(str(library))
 
 
 class RawModule:

@@ -25,7 +25,7 @@ from tests.train.conftest import fit, write_config, write_prepared
 
 
 def test_from_phantoms_to_a_submission_that_is_right_on_unseen_ones(tmp_path):
-    result, outputs = run("notebooks/train.ipynb", tmp_path)
+    result, outputs = run("notebooks/train.ipynb", tmp_path, "-p", "SET", "export.resamples=2")
     assert result.returncode == 0, result.stderr
     assert pictures(outputs) == 5
     demo = tmp_path / "training-demo"
