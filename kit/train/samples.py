@@ -155,7 +155,10 @@ def _words(text: str, known: dict[str, int]) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    return _whole(text.strip().casefold())
+    text = text.strip().casefold()
+    if re.fullmatch(r"\d(\.\d+)?e\+?\d\d?", text) and float(text).is_integer():  # numpy.savetxt
+        return str(int(float(text)))
+    return _whole(text)
 
 
 def _whole(text: str) -> str:

@@ -126,7 +126,9 @@ def test_changes_apply_and_paths_count_from_the_file(config, tmp_path, monkeypat
     assert Path(found.data.table) == tmp_path / "train.csv"
 
 
-@pytest.mark.parametrize("cell", ["0|5", "0 5", " 5 | 0 ", '"0,5"', "0.0|5.0", '"[0, 5]"', "0|0|5"])
+@pytest.mark.parametrize(
+    "cell", ["0|5", "0 5", " 5 | 0 ", '"0,5"', "0.0|5.0", '"[0, 5]"', "0|0|5", "0.0e+00|5.0E+00"]
+)
 def test_ways_to_write_several_labels(tmp_path, cell):
     (path := tmp_path / "train.csv").write_text(f"ID,Label\na,{cell}\nb,3\n")
     data = Data(table=path, classes=[*"012345"])
