@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import html
-import io
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +17,7 @@ from kit.inference.report import demo_labels, image_table
 from kit.inference.run import HIDDEN_TEST_IMAGES, Run
 from kit.inference.submission import breast_predictions, image_value, unscored_breasts
 from kit.models.tensorrt.ahead import BuiltEngine
+from kit.pictures import as_png
 
 _SHEET_COLUMNS = 8
 
@@ -128,7 +128,7 @@ def contact_sheet(run: Run) -> Image | HTML:
                 colour, mark = "#b3261e", " positive"
         axes.set_title(title + mark, fontsize=9, color=colour, parse_math=False)
         axes.set_axis_off()
-    return _picture(figure)
+    return Image(as_png(figure))
 
 
 def stage_times(run: Run) -> Image:
@@ -145,7 +145,7 @@ def stage_times(run: Run) -> Image:
     if hours := run.hours_for_hidden_test:
         rate = f"{run.images_per_second:,.1f} images/s"
         axes.set_title(f"{rate}: {HIDDEN_TEST_IMAGES:,} images would take {hours:.2f} hours")
-    return _picture(figure)
+    return Image(as_png(figure))
 
 
 def problems(run: Run) -> HTML:
@@ -168,9 +168,3 @@ def images(run: Run) -> pd.DataFrame:
 def submission(run: Run) -> pd.DataFrame:
     predictions = breast_predictions(run.rows, run.ensemble) if run.ensemble else {}
     return pd.DataFrame(predictions.items(), columns=["prediction_id", "cancer"])
-
-
-def _picture(figure: Figure) -> Image:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=100)
-    return Image(file.getvalue())

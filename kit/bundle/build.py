@@ -111,8 +111,7 @@ def _fill(
 
 def _rehearse_existing(out: Path, settings: BundleSettings, say: Say) -> Manifest:
     manifest = read_manifest(out)
-    owner, slug = manifest.dataset.split("/")
-    built = manifest.as_json() | {"owner": owner, "slug": slug}
+    built = manifest.as_json() | {"slug": manifest.dataset.split("/")[1]}
     chosen = settings.python != BundleSettings.python
     built["python"] = settings.python if {*settings.python} <= manifest.pythons.keys() else ()
     for name in (

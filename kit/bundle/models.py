@@ -93,10 +93,10 @@ def _engines(ensemble: Ensemble, settings: BundleSettings, say: Say) -> tuple[li
         )
     ]
     newest = max((version for _, _, version in built), key=Version, default="")
-    kept = {path: name for name, path, version in built if version == newest}
+    kept = {path for _, path, version in built if version == newest}
     covered = {name for name, _, version in built if version == newest}
     if stale := [path.name for path in found if path not in kept]:
         say(f"Left out, as built from other models, libraries or precision: {', '.join(stale)}")
     if bare := [m.name for m in ensemble.members if not m.engine and m.name not in covered]:
         say(f"No engine is prebuilt for {', '.join(bare)}, so every Kaggle run builds one.")
-    return list(kept), newest
+    return sorted(kept), newest

@@ -25,12 +25,13 @@ from kit.cases import Case, read_cases
 from kit.child import Say
 from kit.demo.detectors import write_models
 from kit.errors import InputError, RunError, UnavailableError
+from kit.inference.report import IMAGES, REPORT
 from kit.inference.submission import FILE_NAME
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.preprocess.recipe import Recipe
 
-_RESULTS = (FILE_NAME, "images.csv", "report.json", "out.ipynb")
+_RESULTS = (FILE_NAME, IMAGES, REPORT, "out.ipynb")
 _OLDER_DECODER = "nvidia-nvimgcodec-cu12"
 _PASSED_ON = ("CUDA_", "NVIDIA_", "LD_LIBRARY_PATH")
 
@@ -164,7 +165,7 @@ def check_submission(path: Path, cases: Sequence[Case]) -> None:
 
 
 def _verdict(results: Path, python: str) -> str:
-    report = json.loads((results / "report.json").read_bytes())
+    report = json.loads((results / REPORT).read_bytes())
     devices = ", ".join(dict.fromkeys(worker["device"] for worker in report["workers"]))
     text = f"Rehearsal passed under Python {python} on {devices}. Its results are in {results}."
     if failures := report["failures"]:

@@ -28,10 +28,7 @@ def staged(out: Path) -> Iterator[Path]:
     except Timeout:
         raise InputError(f"another build is writing {out}") from None
     with turn:
-        if old.exists() and not out.exists():  # A build was killed between the two renames.
-            old.rename(out)
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        _tidy(out, new, old)  # After a build that was killed.
         _users_files(out)
         new.mkdir()
         try:
@@ -42,10 +39,14 @@ def staged(out: Path) -> Iterator[Path]:
                 out.rename(old)
             new.rename(out)
         finally:
-            if old.exists() and not out.exists():
-                old.rename(out)
-            for leftover in (new, old):
-                shutil.rmtree(leftover, ignore_errors=True)
+            _tidy(out, new, old)
+
+
+def _tidy(out: Path, new: Path, old: Path) -> None:
+    if old.exists() and not out.exists():  # It stopped between the two renames.
+        old.rename(out)
+    for leftover in (new, old):
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _users_files(out: Path) -> list[Path]:

@@ -6,7 +6,6 @@ import tarfile
 import tempfile
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,15 +20,6 @@ from kit.bundle.resolve import Release, locate, resolve
 from kit.bundle.uv import Uv, without_passwords
 from kit.child import Say
 from kit.errors import RunError, describe
-
-
-@dataclass(frozen=True)
-class WheelSet:
-    """For one Python."""
-
-    wheels: list[Path]
-    relies_on: Pins
-    image: Pins
 
 
 def cache_folder() -> Path:

@@ -62,16 +62,19 @@ def rescore(
 
 def run_ensemble(path: Path) -> Ensemble:
     """The members and rules that a report.json records."""
-    if not (isinstance(content := read_json(path), dict) and "ensemble" in content):
+    if not (ensemble := _recorded(path)):
         raise InputError(f"{path} records no ensemble, so it is not from kit infer")
-    return parse_ensemble(content["ensemble"], path)
+    return ensemble
+
+
+def _recorded(path: Path) -> Ensemble | None:
+    content = read_json(path)
+    has_one = isinstance(content, dict) and "ensemble" in content
+    return parse_ensemble(content["ensemble"], path) if has_one else None
 
 
 def _starting_point(path: Path, model_dir: str) -> Ensemble:
-    content = read_json(path) if path.exists() else None
-    ran = None
-    if isinstance(content, dict) and "ensemble" in content:
-        ran = parse_ensemble(content["ensemble"], path)
+    ran = _recorded(path) if path.exists() else None
     if not model_dir:
         if not ran:
             raise InputError(f"the run's rules are not in {path}; name its models with --models")

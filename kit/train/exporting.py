@@ -18,7 +18,7 @@ from kit.models.member import Member
 from kit.models.rules import Rules
 from kit.train.evaluation.figures import best_thresholds
 from kit.train.evaluation.out_of_fold import out_of_fold
-from kit.train.record import WEIGHTS, Record
+from kit.train.record import WEIGHTS, Record, check_same_labels
 
 _GRAPH = "network.onnx"
 
@@ -29,16 +29,13 @@ def write_models(records: Sequence[Record], folder: Path, say: Say, *, overwrite
     _check(records)
     members, sources = [], dict[str, Path]()
     for record, title in zip(records, _titles(records), strict=True):
+        threshold = _threshold([record])
         for fold in record.finished:
             member, stem = _member(record, fold, say), f"{title}_fold{fold}"
             names = {key: f"{stem}{Path(name).suffix}" for key, name in member.files.items()}
             sources |= {names[key]: record.fold_folder(fold) / n for key, n in member.files.items()}
             recipe = None if record.recipe == first.recipe else record.recipe
-            members.append(replace(member, name=stem, recipe=recipe, **names))  # type: ignore[arg-type]
-        threshold = _threshold([record])
-        members = [
-            m if m.threshold is not None else replace(m, threshold=threshold) for m in members
-        ]
+            members.append(replace(member, name=stem, threshold=threshold, recipe=recipe, **names))  # type: ignore[arg-type]
     export = first.config.export
     cut = _threshold(records) if export.combine == "mean" else None
     ensemble = Ensemble(
@@ -69,10 +66,7 @@ def _check(records: Sequence[Record]) -> None:
                 f"{first.folder} and {record.folder} differ in data.views, export.combine or "
                 "export.breast, of which an ensemble has one"
             )
-    labels = {sample.key: sample.labels for sample in first.samples}
-    for record in records:
-        if any(labels.get(sample.key, sample.labels) != sample.labels for sample in record.samples):
-            raise InputError(f"{first.folder} and {record.folder} were trained on different labels")
+    check_same_labels(records)
 
 
 def _views(record: Record) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """A training's folder. It holds all that evaluating, predicting and exporting need."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,16 @@ class Record:
         samples = [s for fold in self.finished for s in self.samples if s.fold == fold]
         scores = [np.load(self.fold_folder(fold) / SCORES) for fold in self.finished]
         return samples, np.concatenate(scores)
+
+
+def check_same_labels(records: Sequence[Record]) -> None:
+    """For trainings whose scores or members are to be put together."""
+    first = records[0]
+    labels = {sample.key: sample.labels for sample in first.samples}
+    for record in records[1:]:
+        same = record.config.task == first.config.task and len(record.classes) == len(first.classes)
+        if not same or any(labels.get(s.key, s.labels) != s.labels for s in record.samples):
+            raise InputError(f"{first.folder} and {record.folder} were trained on different labels")
 
 
 def claim(record: Record) -> None:

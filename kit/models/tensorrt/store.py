@@ -68,9 +68,10 @@ def _fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
 
 def prebuilt(folder: Path, member: Member, key: EngineKey) -> Iterator[tuple[Path, str]]:
     """The member's engines, the likeliest first, each with the reason not to try it, if any."""
-    matches = (_NAME.fullmatch(path.name) for path in sorted(folder.glob("*.engine")))
     ours = [
-        m for m in matches if m and (m["model"] == key.model or m["member"] == _slug(member.name))
+        m
+        for m in _engines_in(folder)
+        if m["model"] == key.model or m["member"] == _slug(member.name)
     ]
     ours.sort(
         key=lambda match: (
@@ -92,14 +93,16 @@ def built_from(
     folder: Path, member: Member, ensemble: Ensemble, *, library: str, precision: str
 ) -> Iterator[tuple[Path, str]]:
     """The engines that `library` built from the member as it is now, each with its version."""
-    matches = [
-        match for path in sorted(folder.glob("*.engine")) if (match := _NAME.fullmatch(path.name))
-    ]
+    matches = _engines_in(folder)
     model = _fingerprint(member, ensemble.folder, ensemble.recipe_of(member)) if matches else ""
     for match in matches:
         name, _, version = match["library"].rpartition("-")
         if (match["model"], name, match["precision"]) == (model, library, precision):
             yield folder / match.string, version.replace("_", ".")
+
+
+def _engines_in(folder: Path) -> list[re.Match[str]]:
+    return [m for path in sorted(folder.glob("*.engine")) if (m := _NAME.fullmatch(path.name))]
 
 
 def _slug(text: str) -> str:

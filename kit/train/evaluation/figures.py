@@ -112,8 +112,9 @@ def by_group(level: Level, *, multilabel: bool) -> list[dict[str, Any]]:
         columns = {"fold": [str(sample.fold) for sample in level.samples]} | columns
     rows = []
     for name, cells in columns.items():
+        column = np.array(cells)
         for value in sorted({*cells}, key=lambda text: (len(text), text)):
-            own = np.array(cells) == value
+            own = column == value
             row: dict[str, Any] = {"level": level.name, "group": name, "value": value or "(empty)"}
             row |= _row(level.labels[own], level.scores[own], decisions[own])
             if multilabel:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ class Level:
     decisions: NDArray[np.bool_] | None = None
     """What a run's own rules decided, if they did."""
 
-    @property
+    @cached_property
     def folds(self) -> NDArray[np.int64]:
         return np.array([sample.fold for sample in self.samples])
 

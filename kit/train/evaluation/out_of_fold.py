@@ -6,7 +6,7 @@ import numpy as np
 
 from kit.errors import InputError
 from kit.train.evaluation.levels import Scored, breast_level, image_level
-from kit.train.record import Record
+from kit.train.record import Record, check_same_labels
 
 DEMO = "DEMO: these are generated phantoms, so the figures say nothing about cancer."
 
@@ -14,17 +14,9 @@ DEMO = "DEMO: these are generated phantoms, so the figures say nothing about can
 def out_of_fold(records: Sequence[Record]) -> Scored:
     """With several trainings, an image gets the mean of theirs."""
     first, notes = records[0], [DEMO] * any(record.config.demo for record in records)
-    labels = {sample.key: sample.labels for sample in first.samples}
+    check_same_labels(records)
     tables = []
     for record in records:
-        same = all(
-            labels.get(sample.key, sample.labels) == sample.labels for sample in record.samples
-        )
-        if not same or (record.config.task, len(record.classes)) != (
-            first.config.task,
-            len(first.classes),
-        ):
-            raise InputError(f"{first.folder} and {record.folder} were trained on different labels")
         samples, scores = record.out_of_fold()
         tables.append(dict(zip((sample.key for sample in samples), scores, strict=True)))
         if record.finished != record.folds:

@@ -1,6 +1,5 @@
 """The report's pictures, each with a panel for images and one for breasts. Classes are pooled."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from kit import metrics
+from kit.pictures import as_png
 from kit.train.evaluation.levels import Level
 
 GRID = np.linspace(0, 1, 100)
@@ -92,8 +92,3 @@ def draw(name: str, levels: list[Level]) -> bytes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(fontsize=8, frameon=False)
     return as_png(figure)
-
-
-def as_png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=100)
-    return file.getvalue()
