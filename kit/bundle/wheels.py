@@ -109,8 +109,9 @@ def _download(uv: Uv, release: Release, say: Say) -> Path:
         if url.startswith("file:"):
             shutil.copyfile(url2pathname(urlsplit(url).path), output)
             return
+        # pooch sets the real total, but first asks for the bar's truth, which needs one.
         with tqdm(
-            desc=f"  {release.name}", unit="B", unit_scale=True, leave=False, disable=None
+            desc=f"  {release.name}", total=1, unit="B", unit_scale=True, leave=False, disable=None
         ) as bar:
             options = {"chunk_size": 2**20, "timeout": 180, "auth": uv.login_for(url)}
             pooch.HTTPDownloader(progressbar=not bar.disable and bar, **options)(url, output, owner)

@@ -81,6 +81,13 @@ def test_downloads_are_reused_unless_they_have_been_damaged(index):
     assert path.read_bytes() == content
 
 
+def test_a_terminal_gets_a_progress_bar(index, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    index.add(wheel("codec"))
+    assert names(index, "codec") == ["codec-1.0-py3-none-any.whl"]
+    assert f"/{len(wheel('codec')[1])} [" in capsys.readouterr().err  # The bar has the file's size.
+
+
 def test_a_download_with_the_wrong_hash_is_refused(index):
     index.add(wheel("codec"))
     name, other = wheel("codec", files={"other.py": ""})
