@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from kit.errors import InputError
@@ -59,21 +60,23 @@ def cases_in(
     table: Table, images: Path, columns: tuple[str, ...], suffix: str = "dcm"
 ) -> list[Case]:
     """One for each row of the table, in its order."""
-    cases = []
+    cases, folder = [], str(images)
     seen: dict[tuple[str, str], str] = {}
+    coded = cache(code)  # A table has few views and sides, and tens of thousands of rows.
+    hints_for = cache(lambda side: Hints(code(side)))
     for where, cells in table.records((*columns, "laterality")):
-        hints = Hints(code(cells.pop("laterality")))
+        hints, view = hints_for(cells.pop("laterality")), coded(cells.pop("view", ""))
         for column, value in cells.items():
-            if not value and column != "view":
+            if not value:
                 raise InputError(f"{where}: {column} is empty")
-            if column in IMAGE_COLUMNS:
-                check_file_name(value, f"{where}: {column}")
-        cells["view"] = code(cells.get("view", ""))
-        # An id such as 12.0 was saved as a float, unless a file really has that name.
-        dotted = any(mark in cells[key] for key in IMAGE_COLUMNS for mark in ".,")
-        if dotted and not Path(_path(images, cells, suffix)).exists():
-            cells |= {key: unformatted_id(cells[key], f"{where}: {key}") for key in IMAGE_COLUMNS}
-        case = Case(path=_path(images, cells, suffix), hints=hints, **cells)
+        if not (cells["patient_id"] + cells["image_id"]).isalnum():
+            for column in IMAGE_COLUMNS:
+                check_file_name(cells[column], f"{where}: {column}")
+            # An id such as 12.0 was saved as a float, unless a file really has that name.
+            dotted = any(mark in cells[key] for key in IMAGE_COLUMNS for mark in ".,")
+            if dotted and not Path(_path(folder, cells, suffix)).exists():
+                cells |= {k: unformatted_id(cells[k], f"{where}: {k}") for k in IMAGE_COLUMNS}
+        case = Case(path=_path(folder, cells, suffix), view=view, hints=hints, **cells)
         if seen.setdefault(case.key, where) != where:
             raise InputError(
                 f"{where}: image_id {case.image_id} of patient_id {case.patient_id} "
@@ -93,5 +96,5 @@ def code(text: str) -> str:
     return unicodedata.normalize("NFKC", text).upper().rstrip(".")
 
 
-def _path(images: Path, cells: dict[str, str], suffix: str) -> str:
+def _path(images: str, cells: dict[str, str], suffix: str) -> str:
     return f"{images}/{cells['patient_id']}/{cells['image_id']}.{suffix}"

@@ -39,9 +39,10 @@ class Table:
     def records(self, columns: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
         """For each row, where it is and its cells in `columns`. An absent column is empty."""
         places = {column: self.find(column) for column in columns}
+        path = str(self.path)
         for line, row in self.rows:
             cells = {column: "" if at is None else row[at] for column, at in places.items()}
-            yield f"{self.path}, line {line}", cells
+            yield f"{path}, line {line}", cells
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:
@@ -57,7 +58,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     rows = []
     try:
         for raw in reader:
-            line, row = start + reader.line_num, [cell.strip() for cell in raw]
+            line, row = start + reader.line_num, [*map(str.strip, raw)]
             if any(row[len(titles) :]):
                 raise InputError(
                     f"{path}, line {line}: {len(row)} fields, but the header has {len(titles)}"
