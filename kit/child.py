@@ -2,8 +2,10 @@
 
 import contextlib
 import signal
+import threading
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -40,6 +42,45 @@ class Child:
             self._process.join()
         code = self._process.exitcode
         return signal.Signals(-code).name if code < 0 else f"exit code {code}"
+
+
+class ChildPool:
+    """Calls functions in children that take one call at a time, so a crash costs that call alone.
+
+    A child starts when it is first needed, and calls `start`.
+    """
+
+    def __init__(self, size: int, start: Callable[[], object], died: Callable[[str], Any]) -> None:
+        """`died` makes a call's result from the way that its child ended."""
+        self.size, self._start, self._died = size, start, died
+        self._threads = ThreadPoolExecutor(size)
+        self._children: dict[int, Child] = {}
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._threads.submit(self._ask_child, function, arguments)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for child in self._children.values():
+            child.stop()
+
+    def _ask_child(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        thread = threading.get_ident()
+        if thread not in self._children:
+            self._children[thread] = Child(_serve, self._start, env={"OPENBLAS_NUM_THREADS": "1"})
+        connection = self._children[thread].connection
+        try:
+            connection.send((function, arguments))
+            return connection.recv()
+        except (EOFError, OSError):
+            return self._died(self._children.pop(thread).stop(grace_seconds=5))
+
+
+def _serve(connection: Connection, start: Callable[[], object]) -> None:
+    start()
+    while True:
+        function, arguments = connection.recv()
+        connection.send(function(*arguments))
 
 
 Say = Callable[[str], object]

@@ -3,17 +3,15 @@
 A native decoder that crashes on a file therefore costs that file alone.
 """
 
-import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cv2
 
 from kit.cases import Case
-from kit.child import Child
+from kit.child import ChildPool
 from kit.decode.cpu import decode
 from kit.decode.dicom import read_dicom
 from kit.errors import ImageError, describe
@@ -40,40 +38,30 @@ class Loaded:
         return cls(images=images, note="; ".join(filter(None, notes)), **facts)
 
 
+def decoding_pool(size: int, failed: Callable[[str], Any]) -> ChildPool:
+    """`failed` makes a file's result from the reason that it has none."""
+    return ChildPool(
+        size, _one_thread, lambda ending: failed(f"the process decoding it died ({ending})")
+    )
+
+
+def _one_thread() -> None:
+    cv2.setNumThreads(1)
+
+
 class CpuPool:
     """Children start when first needed, so a run that stays on the GPU has none."""
 
     def __init__(self, size: int, decoder: str) -> None:
         self.decoder = decoder
-        self._threads = ThreadPoolExecutor(size)
-        self._children: dict[int, Child] = {}
+        self._pool = decoding_pool(size, lambda reason: Loaded(error=reason))
 
     def submit(self, case: Case, recipes: Sequence[Recipe]) -> Future[Loaded]:
         """With no recipe, the file is only decoded."""
-        return self._threads.submit(self._ask_child, case, recipes)
+        return self._pool.submit(_load, case, self.decoder, recipes)
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-        for child in self._children.values():
-            child.stop()
-
-    def _ask_child(self, case: Case, recipes: Sequence[Recipe]) -> Loaded:
-        thread = threading.get_ident()
-        if thread not in self._children:
-            self._children[thread] = Child(_serve, env={"OPENBLAS_NUM_THREADS": "1"})
-        connection = self._children[thread].connection
-        try:
-            connection.send((case, self.decoder, recipes))
-            return connection.recv()
-        except (EOFError, OSError):
-            ending = self._children.pop(thread).stop(grace_seconds=5)
-            return Loaded(error=f"the process decoding it died ({ending})")
-
-
-def _serve(connection: Connection) -> None:
-    cv2.setNumThreads(1)
-    while True:
-        connection.send(_load(*connection.recv()))
+        self._pool.close()
 
 
 def _load(case: Case, decoder: str, recipes: Sequence[Recipe]) -> Loaded:
