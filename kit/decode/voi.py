@@ -19,6 +19,10 @@ class Window:
     width: float
     function: str = "LINEAR"
 
+    @property
+    def sensible(self) -> bool:
+        return math.isfinite(self.center) and 0 < self.width < math.inf
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lut:

@@ -1,7 +1,8 @@
 """Preprocessing on the CPU, with OpenCV."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import cv2
@@ -48,6 +49,10 @@ def preprocess(
     """The model input for stored values, and a note if the recipe was not followed exactly."""
     grey, note = to_grey(pixels, header, recipe)
     placement = find_placement(grey, header, recipe, hints)
+    return model_input(grey, placement, recipe), "; ".join(filter(None, (note, *placement.notes)))
+
+
+def model_input(grey: Image, placement: Placement, recipe: Recipe) -> Image:
     image = apply_placement(grey, placement, recipe)
     if recipe.clahe:
         image = cv2.createCLAHE(CLAHE_CLIP, (CLAHE_TILES, CLAHE_TILES)).apply(image)
@@ -55,7 +60,7 @@ def preprocess(
         image = cv2.equalizeHist(image)
     if recipe.image_format == "jpg":
         image = jpeg_round_trip(image)
-    return image, "; ".join(filter(None, (note, *placement.notes)))
+    return image
 
 
 def to_grey(pixels: Image, header: Header, recipe: Recipe) -> tuple[Image, str]:
@@ -69,15 +74,21 @@ def to_grey(pixels: Image, header: Header, recipe: Recipe) -> tuple[Image, str]:
 
 
 def find_placement(grey: Image, header: Header, recipe: Recipe, hints: Hints) -> Placement:
+    return placement_from(partial(measure, grey), header, recipe, hints)
+
+
+def placement_from(
+    sums: Callable[[Question], NDArray[Any]], header: Header, recipe: Recipe, hints: Hints
+) -> Placement:
     questions, answer = decide(header, recipe, hints), None
     try:
         while True:
-            answer = _measure(grey, questions.send(answer))
+            answer = sums(questions.send(answer))
     except StopIteration as decided:
         return decided.value
 
 
-def _measure(grey: Image, question: Question) -> NDArray[Any]:
+def measure(grey: Image, question: Question) -> NDArray[Any]:
     if isinstance(question, RowSums):
         return _row_sums(grey[:, question.start : question.stop])
     if isinstance(question, CellSums):

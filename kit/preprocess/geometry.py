@@ -17,7 +17,7 @@ from kit.preprocess.recipe import Recipe
 MAX_CANVAS_PIXELS = 2**30
 _FRACTIONS_UP_TO = 2  # No breast ends within two pixels of the corner.
 _OVERHANG = 0.05  # of a side; detectors overshoot by less
-_SIDES = {"L": False, "LEFT": False, "R": True, "RIGHT": True}
+_SIDES = {"L": "L", "LEFT": "L", "R": "R", "RIGHT": "R"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class Box(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
+    def holds(self, rows: Any, columns: Any) -> Any:
+        """Whether each place lies inside. The arrays broadcast."""
+        down = (rows >= self.top) & (rows < self.bottom)
+        return down & (columns >= self.left) & (columns < self.right)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
@@ -78,13 +83,26 @@ class Placement:
         height, width = self.crop.shape
         return height + 2 * self.pad_rows, width + self.pad_right
 
+    def in_input(self, row: Any, column: Any) -> tuple[Any, Any]:
+        """Where a place in the stored image lands. Pixel n reaches from n to n + 1."""
+        down = row - self.crop.top + self.pad_rows
+        across = self.crop.right - column if self.flip else column - self.crop.left
+        (height, width), (rows, columns) = self.frame.shape, self.canvas
+        return self.frame.top + down * height / rows, self.frame.left + across * width / columns
+
+
+def side_of(*spellings: str) -> str:
+    """L or R, from the first that says either. Empty if none does."""
+    return next((_SIDES[text] for text in spellings if text in _SIDES), "")
+
 
 def decide(header: Header, recipe: Recipe, hints: Hints) -> Generator[Question, Any, Placement]:
     height, width, notes = header.rows, header.columns, []
     flip: bool | None = False if recipe.flip == "none" else None
     if recipe.flip == "laterality":
-        flip = _SIDES.get(hints.laterality, _SIDES.get(header.laterality))
-        if flip is None:
+        if side := side_of(hints.laterality, header.laterality):
+            flip = side == "R"
+        else:
             notes.append("neither the table nor the file says L or R, so flipped by edge sums")
     if flip is None or recipe.crop == "profile":
         column_sums = yield ColumnSums()

@@ -4,7 +4,6 @@ The arithmetic is float32 and its order is fixed. Trained models depend on both:
 equivalent formula, moves pixels by a grey level.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -80,6 +79,12 @@ def _to_grey(
     return (lifted / span * 255).clip(0, 255).astype(np.uint8), "; ".join(notes)
 
 
+def chosen_window(header: Header, recipe: Recipe) -> Window | None:
+    """The one that the recipe takes from the file, unless that is a table or senseless."""
+    voi = _choose_voi(header, recipe)[0]
+    return voi if isinstance(voi, Window) and voi.sensible else None
+
+
 def _choose_voi(header: Header, recipe: Recipe) -> tuple[Window | Lut | None, list[str]]:
     if recipe.window == "none":
         return None, []
@@ -102,7 +107,7 @@ def _apply_voi(values: Floats, voi: Window | Lut, white: float) -> NDArray[Any]:
     if isinstance(voi, Lut):
         entries = np.frombuffer(voi.entries or bytes(2), np.uint16).astype(np.float32)
         return entries[(values - voi.first).clip(0, len(entries) - 1).astype(np.int32)]
-    if not (math.isfinite(voi.center) and 0 < voi.width < math.inf):
+    if not voi.sensible:
         return np.zeros_like(values)
     if voi.function == "SIGMOID":
         return white / (1 + np.exp(-4 * (values - voi.center) / voi.width))

@@ -1,0 +1,117 @@
+"""One image's way to the model, with everything that is found on the way kept for display."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kit.cases import Hints
+from kit.decode.header import Header
+from kit.decode.voi import Window
+from kit.preprocess import otsu, previews, profile
+from kit.preprocess.cpu import Image, measure, model_input, placement_from, to_grey
+from kit.preprocess.geometry import ColumnSums, Placement, Question, RowSums
+from kit.preprocess.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Profile:
+    strength: NDArray[np.float64]
+    """For each line of the image as stored, as a share of the peak."""
+    threshold: float
+
+
+class Windowed:
+    """The grey image, and its sums as they are asked for. Recipes with one window can share it."""
+
+    def __init__(
+        self, pixels: Image, header: Header, recipe: Recipe, trial: Window | None = None
+    ) -> None:
+        """`trial` takes the place of whatever window the recipe would use."""
+        if trial:
+            header, recipe = replace(header, windows=(trial,)), Recipe()
+        self.header, self._recipe = header, recipe
+        self.grey, self.note = to_grey(pixels, header, recipe)
+        self._sums: dict[Question, NDArray[Any]] = {}
+
+    def sums(self, question: Question) -> NDArray[Any]:
+        if question not in self._sums:
+            self._sums[question] = measure(self.grey, question)
+        return self._sums[question]
+
+    @cached_property
+    def preview(self) -> Image:
+        return previews.reduced(self.grey)
+
+    @property
+    def wall_is_right(self) -> bool:
+        return profile.wall_is_right(self.sums(ColumnSums()))
+
+    @cached_property
+    def _tissue(self) -> NDArray[np.bool_]:
+        """From the preview, since the crop's own cell sums would take a third of a redraw."""
+        cells = previews.reduced(self.preview, otsu.CELLS)
+        return otsu.tissue_cells(cells, *cells.shape)
+
+    def tissue_places(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Rows and columns of an even sample of the breast; of the image, if none stands out."""
+        cells = self._tissue if self._tissue.any() else ~self._tissue
+        rows, columns = ((np.argwhere(cells) + 0.5) * self.grey.shape / cells.shape).T
+        return rows, columns
+
+    def middle_of_breast(self) -> tuple[int, int]:
+        rows, columns = self.tissue_places()
+        return int(rows.mean()), int(columns.mean())
+
+    def reach(self) -> float:
+        """How many columns the breast takes from the chest wall."""
+        columns = self.tissue_places()[1]
+        return self.grey.shape[1] - columns.min() if self.wall_is_right else columns.max()
+
+    def levels_of(self, values: NDArray[Any]) -> Image:
+        """The grey levels of stored values, which must include the image's lowest and highest."""
+        return to_grey(values[None], self.header, self._recipe)[0][0]
+
+    def place(self, recipe: Recipe, hints: Hints) -> "Stages":
+        asked: list[Question] = []
+
+        def answer(question: Question) -> NDArray[Any]:
+            asked.append(question)
+            return self.sums(question)
+
+        placement = placement_from(answer, self.header, recipe, hints)
+        return Stages(self, recipe, placement, tuple(asked))
+
+
+@dataclass(frozen=True)
+class Stages:
+    windowed: Windowed
+    recipe: Recipe
+    placement: Placement
+    asked: tuple[Question, ...]
+    """The sums that decided the placement."""
+
+    @cached_property
+    def image(self) -> Image:
+        """The model input."""
+        return model_input(self.windowed.grey, self.placement, self.recipe)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*filter(None, (self.windowed.note, *self.placement.notes))]
+
+    def profiles(self) -> tuple[Profile, Profile] | None:
+        """Of the columns and of the rows, if the crop was found by them."""
+        band = next((each for each in self.asked if isinstance(each, RowSums)), None)
+        if band is None:
+            return None
+        image = self.windowed
+        from_wall = slice(None, None, -1 if image.wall_is_right else 1)
+        columns = profile.profile(image.sums(ColumnSums())[:, from_wall], len(image.grey))
+        rows = profile.profile(image.sums(band), band.stop - band.start)
+        return (
+            Profile(columns[from_wall] / (columns.max() or 1), profile.COLUMN_THRESHOLD),
+            Profile(rows / (rows.max() or 1), profile.ROW_THRESHOLD),
+        )
