@@ -1,23 +1,25 @@
 """The jobs that have a notebook and a demo: `infer`, `prepare` and `build_engines`."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from kit import demo
 from kit.atomic import make_output_folder
 from kit.cases import IMAGE_COLUMNS, choose_split, read_cases
 from kit.child import call_in_child, printer
 from kit.errors import InputError
+from kit.fields import from_json
 from kit.inference.messages import Task
 from kit.inference.report import summary, write_results
 from kit.inference.run import Run, carry_out
 from kit.models.ensemble import read_ensemble
 from kit.models.tensorrt.ahead import BuiltEngine, EngineSettings, build_all
 from kit.preprocess.boxes import cases_for
-from kit.preprocess.folder import claim_folder
+from kit.preprocess.folder import agreed_recipe, claim_folder
 from kit.preprocess.recipe import Recipe
 from kit.settings import PrepareSettings, Settings
 
@@ -46,13 +48,17 @@ def infer(settings: Settings, *, check: bool = True, quiet: bool = False) -> Run
 
 def prepare(
     settings: PrepareSettings,
-    recipe: Recipe | None = None,
+    recipe: Recipe | Mapping[str, Any] | None = None,
     *,
     check: bool = True,
     quiet: bool = False,
 ) -> Run:
-    """Write every image's model input to `<output_dir>/<patient_id>/<image_id>.<format>`."""
-    recipe, output = recipe or Recipe(), Path(settings.output_dir).expanduser().absolute()
+    """Write every image's model input to `<output_dir>/<patient_id>/<image_id>.<format>`.
+
+    `recipe` is whole, or some of its keys. Beside a `recipe_file`, it must not contradict that.
+    """
+    recipe = _recipe(recipe or {}, settings.recipe_file)
+    output = Path(settings.output_dir).expanduser().absolute()
     with _data_folder(settings.data_dir) as data:
         cases = read_cases(data, choose_split(data, settings.split), IMAGE_COLUMNS)
         cases = cases_for([recipe], cases, data, settings.boxes)
@@ -74,6 +80,14 @@ def build_engines(settings: EngineSettings, *, quiet: bool = False) -> list[Buil
     with demo.model_folder(settings.model_dir) as models:
         # In a child, so that a notebook can change libraries, and keeps no GPU memory.
         return call_in_child(build_all, read_ensemble(models), settings, say=say)
+
+
+def _recipe(given: Recipe | Mapping[str, Any], file: str) -> Recipe:
+    if isinstance(given, Recipe):  # A notebook passes every key, whether or not it was set.
+        given = {key: value for key, (value, _) in given.differences(Recipe()).items()}
+    if file:
+        return agreed_recipe(Path(file).expanduser(), given)
+    return from_json(Recipe, given, "recipe")
 
 
 def _conclude(run: Run, *, check: bool, quiet: bool) -> Run:

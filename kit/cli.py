@@ -106,6 +106,6 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
     values = []
     for owner in _COMMANDS[parsed.command][1]:
         keys = converted(owner, given)
-        # Packing must know which keys of a recipe were given, and which were left out.
-        values.append(keys if (parsed.command, owner) == ("pack", Recipe) else owner(**keys))
+        # A recipe may come from elsewhere too, so it matters which of its keys were given.
+        values.append(keys if owner is Recipe else owner(**keys))
     return parsed.command, values

@@ -11,6 +11,7 @@ from kit.errors import InputError, KitError
 from kit.fields import convert_field, nearest, without_none
 
 _SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out", "thresholds": "--threshold"}
+_SHORT_NAMES |= {"recipe_file": "--recipe"}
 _SHAPES = dict.fromkeys(("boxes", "sources", "image", "config", "labels"), "FILE") | {
     "prepared": "DIR",
     "data": "DIR",
@@ -75,7 +76,7 @@ def add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
 def _shape(name: str, kind: Any) -> str:
     if kind is str:
         ending = name.rpartition("_")[2]
-        return ending.upper() if ending in ("dir", "url") else _SHAPES.get(name, "NAME")
+        return ending.upper() if ending in ("dir", "url", "file") else _SHAPES.get(name, "NAME")
     return "|".join(get_args(kind)) or ("N" if kind is int else "X")
 
 

@@ -50,6 +50,7 @@ class PrepareSettings(LoadSettings):
 
     output_dir: str = option("prepared", "folder for the images and their recipe")
     split: Split = option("auto", "which table and images to read; auto prefers train")
+    recipe_file: str = option("", "a recipe that the explorer saved, or a prepared folder")
 
 
 @dataclass(frozen=True, kw_only=True)

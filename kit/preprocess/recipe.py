@@ -1,7 +1,7 @@
 """Everything that changes a pixel."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from kit.fields import normalise, option
 
@@ -35,3 +35,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         normalise(self)
+
+    def differences(self, other: "Recipe") -> dict[str, tuple[Any, Any]]:
+        """For each key in which they differ, this recipe's value and the other's."""
+        pairs = {key: (value, getattr(other, key)) for key, value in asdict(self).items()}
+        return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

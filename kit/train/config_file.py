@@ -9,6 +9,7 @@ from typing import Any
 
 from kit.errors import InputError
 from kit.fields import from_json
+from kit.preprocess.folder import read_recipe
 from kit.preprocess.recipe import Recipe
 from kit.train.config import Augment, Config, Data, Export, Machine, Model, Train
 
@@ -35,8 +36,10 @@ def read_config(path: Path, changes: Sequence[str] = ()) -> Config:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    _load_recipe(content, path.parent)
     for change in changes:
         _apply(content, change)
+        _load_recipe(content, path.parent)
     config = parse_config(content, str(path))
     _check(config, content, path)
 
@@ -67,6 +70,12 @@ def parse_config(content: dict[str, Any], where: str) -> Config:
         _refuse_misplaced(key, Config, where)
     from_json(Recipe, keys.get("recipe", {}), f"{where}: [recipe]")
     return from_json(Config, keys, where)
+
+
+def _load_recipe(content: dict[str, Any], folder: Path) -> None:
+    """`recipe` may name a saved recipe, in place of the section."""
+    if isinstance(name := content.get("recipe"), str):
+        content["recipe"] = dataclasses.asdict(read_recipe(folder / Path(name).expanduser()))
 
 
 def _refuse_misplaced(key: str, owner: type, where: str) -> None:

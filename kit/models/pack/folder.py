@@ -9,12 +9,11 @@ from typing import Any
 from kit.atomic import make_output_folder
 from kit.child import printer
 from kit.errors import InputError
-from kit.fields import from_json
 from kit.models.ensemble import FILE_NAME, VIEWS, Ensemble, own_recipe, read_ensemble
 from kit.models.pack.settings import PackSettings
 from kit.models.pack.sources import Source, plan_sources
 from kit.models.rules import RuleChanges, Rules
-from kit.preprocess.folder import read_recipe
+from kit.preprocess.folder import agreed_recipe
 from kit.preprocess.recipe import Recipe
 
 
@@ -68,15 +67,7 @@ def _recipe(
 ) -> Recipe:
     keys = asdict(given) if isinstance(given, Recipe) else dict(given or {})
     if settings.prepared:
-        recorded = read_recipe(Path(settings.prepared).expanduser())
-        wanted = from_json(Recipe, asdict(recorded) | keys, "recipe")
-        for key in keys:
-            if getattr(wanted, key) != getattr(recorded, key):
-                raise InputError(
-                    f"{key} is {getattr(wanted, key)}, but {settings.prepared} was prepared with "
-                    f"{getattr(recorded, key)}"
-                )
-        return recorded
+        return agreed_recipe(Path(settings.prepared).expanduser(), keys)
     if base and not keys:
         return base.recipe
     return own_recipe(keys, base.recipe if base else Recipe(), "the new members")
