@@ -50,10 +50,15 @@ def read_cases(
     folder: Path, split: str = "test", columns: tuple[str, ...] = SCORING_COLUMNS
 ) -> list[Case]:
     """The rows of `<split>.csv`, whose files are `<split>_images/<patient_id>/<image_id>.dcm`."""
+    return cases_in(*open_table(folder, split, columns), columns)
+
+
+def open_table(folder: Path, split: str, columns: tuple[str, ...]) -> tuple[Table, Path]:
+    """A split's table, and the folder of its images."""
     path, images = folder / f"{split}.csv", (folder / f"{split}_images").absolute()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; expected one with {path.name} in it")
-    return cases_in(read_table(path, columns), images, columns)
+    return read_table(path, columns), images
 
 
 def cases_in(

@@ -36,6 +36,11 @@ class Table:
             raise InputError(f"{self.path} has the column {column} twice")
         return found[0] if found else None
 
+    def column(self, name: str) -> list[str]:
+        """Its cells, which are empty if it is absent."""
+        at = self.find(name)
+        return ["" if at is None else row[at] for _, row in self.rows]
+
     def records(self, columns: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
         """For each row, where it is and its cells in `columns`. An absent column is empty."""
         places = {column: self.find(column) for column in columns}

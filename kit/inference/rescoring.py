@@ -35,10 +35,7 @@ def rescore(
     settings: RescoreSettings, changes: RuleChanges | None = None, *, quiet: bool = False
 ) -> dict[str, Any]:
     """Write submission.csv under other thresholds or rules, and return its predictions."""
-    given, changes = Path(settings.run_dir).expanduser(), changes or RuleChanges()
-    table = given if given.is_file() else given / report.IMAGES
-    if not table.is_file():
-        raise InputError(f"{given} is not a run's output folder: it has no {report.IMAGES}")
+    table, changes = images_file(Path(settings.run_dir).expanduser()), changes or RuleChanges()
     ensemble = _starting_point(table.with_name(report.REPORT), settings.model_dir)
     by_name = {member.name: member for member in ensemble.members}
     reject_unknown(settings.members, by_name, "member")
@@ -60,21 +57,28 @@ def rescore(
     return predictions
 
 
+def images_file(source: Path) -> Path:
+    """From a run's output folder, or from the file itself."""
+    if not (table := source if source.is_file() else source / report.IMAGES).is_file():
+        raise InputError(f"{source} is not a run's output folder: it has no {report.IMAGES}")
+    return table
+
+
 def run_ensemble(path: Path) -> Ensemble:
     """The members and rules that a report.json records."""
-    if not (ensemble := _recorded(path)):
+    if not (ensemble := recorded_ensemble(path)):
         raise InputError(f"{path} records no ensemble, so it is not from kit infer")
     return ensemble
 
 
-def _recorded(path: Path) -> Ensemble | None:
+def recorded_ensemble(path: Path) -> Ensemble | None:
     content = read_json(path)
     has_one = isinstance(content, dict) and "ensemble" in content
     return parse_ensemble(content["ensemble"], path) if has_one else None
 
 
 def _starting_point(path: Path, model_dir: str) -> Ensemble:
-    ran = _recorded(path) if path.exists() else None
+    ran = recorded_ensemble(path) if path.exists() else None
     if not model_dir:
         if not ran:
             raise InputError(f"the run's rules are not in {path}; name its models with --models")
@@ -99,27 +103,29 @@ def _differences(ran: Ensemble, wanted: Ensemble) -> list[str]:
     return found
 
 
-def read_rows(path: Path, ensemble: Ensemble) -> list[tuple[Case, Outcome]]:
+def read_rows(path: Path, ensemble: Ensemble | None) -> list[tuple[Case, Outcome]]:
+    """The rows of an images.csv. Without an ensemble, it is from kit prepare."""
+    members, success = (ensemble.members, "scored") if ensemble else ((), "prepared")
     table = read_table(path, ("prediction_id", "status"))
-    columns = {member.name: escape(member.name).strip() for member in ensemble.members}
+    columns = {member.name: escape(member.name).strip() for member in members}
     if missing := [name for name, column in columns.items() if table.find(column) is None]:
         raise InputError(f"{path} has no scores of {', '.join(missing)}")
     rows, undecided = [], []
     ids = ("patient_id", "image_id", "prediction_id")
-    for where, cells in table.records([*ids, "status", *columns.values()]):
-        status = cells["status"].lower()
-        if status not in ("scored", "skipped", "failed"):
-            raise InputError(f"{where}: status must be scored, skipped or failed, got {status!r}")
-        if not cells["prediction_id"]:
+    for where, cells in table.records([*ids, "status", "reason", *columns.values()]):
+        status: Any = cells["status"].lower()
+        if status not in (success, "skipped", "failed"):
+            raise InputError(
+                f"{where}: status must be {success}, skipped or failed, got {status!r}"
+            )
+        if ensemble and not cells["prediction_id"]:
             raise InputError(f"{where}: prediction_id is empty")
-        outcome = Outcome(("", ""), "skipped")
-        if status == "scored":
-            scores = {
-                n: read_score(cells[c], f"{where}: {n}") for n, c in columns.items() if cells[c]
-            }
-            outcome = Outcome(("", ""), "scored", scores=scores)
-            undecided += [where] * (submission.image_value(outcome, ensemble) is None)
         patient, image, breast = (unescape(cells[name]) for name in ids)
+        scored = [(name, cells[column]) for name, column in columns.items() if status == "scored"]
+        scores = {name: read_score(text, f"{where}: {name}") for name, text in scored if text}
+        outcome = Outcome((patient, image), status, unescape(cells["reason"]), scores=scores)
+        if ensemble and status == "scored" and submission.image_value(outcome, ensemble) is None:
+            undecided.append(where)
         rows.append((Case(patient, image, "", prediction_id=breast), outcome))
     if undecided:
         raise InputError(

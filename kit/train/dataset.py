@@ -1,6 +1,6 @@
 """From a config to samples whose files are all there. DICOMs are prepared on the way, once."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +60,7 @@ def _is_prepared(images: Path) -> bool:
 def _recipe(config: Config, images: Path) -> Recipe:
     if not _is_prepared(images):
         return Recipe(**config.recipe)
-    recorded = asdict(recipe := prepared.read_recipe(images))
-    for key, value in asdict(Recipe(**recorded | config.recipe)).items():
-        if value != recorded[key]:
-            raise InputError(f"recipe.{key} is {value}, but {images} has {recorded[key]}")
-    return recipe
+    return prepared.agreed_recipe(images, config.recipe)
 
 
 def _mammograms(

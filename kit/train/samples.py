@@ -73,11 +73,12 @@ def read_mammograms(data: Data, images: Path, suffix: str) -> list[tuple[Case, S
 
 def group_reader(table: Table) -> Callable[[dict[str, str]], dict[str, str]]:
     """From a row's cells to its groups, of those that the table has."""
-    names, plain = [name for name in GROUPS if table.find(name) is not None], cache(_group)
+    names, plain = [name for name in GROUPS if table.find(name) is not None], cache(plain_group)
     return lambda cells: {name: plain(cells[name]) for name in names}
 
 
-def _group(text: str) -> str:
+def plain_group(text: str) -> str:
+    """A site, a machine or the like, however it was typed or saved."""
     return _whole(code(text))
 
 

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kit.cases import IMAGE_COLUMNS, Case, code
+from kit.cases import Case
 from kit.errors import InputError
 from kit.inference import report
 from kit.inference.rescoring import read_rows, read_score, run_ensemble
 from kit.inference.submission import breast_predictions, image_value
 from kit.tables import escape, read_table, unescape, unformatted_id
 from kit.train.evaluation.levels import Scored, breast_level, image_level
+from kit.train.labels import join_labels
 from kit.train.record import Record
-from kit.train.samples import GROUPS, Sample, binary_labels, group_reader, read_multilabel, some
+from kit.train.samples import Sample, read_multilabel, some
 
 
 def inference_results(path: Path, labels: Path, column: str, training: Record | None) -> Scored:
@@ -53,38 +54,10 @@ def inference_results(path: Path, labels: Path, column: str, training: Record | 
 def _labelled(
     cases: list[Case], path: Path, column: str, positive: tuple[str, ...]
 ) -> list[Sample]:
-    """The table names images, or else breasts."""
-    table = read_table(path, [column])
-    choices = [IMAGE_COLUMNS, ("image_id",), ("prediction_id",), ("patient_id", "laterality")]
-    keys = next((names for names in choices if None not in map(table.find, names)), None)
-    if not keys:
-        raise InputError(f"{path} needs image_id, prediction_id, or patient_id and laterality")
-    by_breast = "image_id" not in keys
-    wanted = [(case.prediction_id,) if by_breast else case.key[-len(keys) :] for case in cases]
-    if not by_breast and len({*wanted}) < len(wanted):
-        raise InputError(f"{path} needs a column patient_id, because patients share an image_id")
-    records, known = list(table.records([column, *keys, *GROUPS])), {*wanted}
-    groups_of = group_reader(table)
-    found: dict[tuple[str, ...], tuple[tuple[int, ...] | None, dict[str, str]]] = {}
-    values = binary_labels([(where, cells[column]) for where, cells in records], column, positive)
-    for (where, cells), value in zip(records, values, strict=True):
-        key = tuple(cells[name] for name in keys)
-        key = key if key in known else tuple(unformatted_id(part, where) for part in key)
-        key = (f"{key[0]}_{code(key[1])[:1]}",) if "laterality" in keys else key
-        if found.setdefault(key, (value, groups_of(cells)))[0] != value:
-            raise InputError(f"{where}: {'/'.join(key)} has two different labels")
-    if lacking := ["/".join(key) for key in wanted if found.get(key, (None,))[0] is None]:
+    samples = join_labels(cases, path, column, positive)
+    if lacking := ["/".join(sample.key) for sample in samples if sample.labels is None]:
         raise InputError(f"{path} has no {column} for {len(lacking):,} image(s): {some(lacking)}")
-    return [
-        Sample(
-            patient=case.patient_id,
-            image=case.image_id,
-            breast=case.prediction_id,
-            labels=value,
-            groups=groups,
-        )
-        for case, (value, groups) in zip(cases, map(found.__getitem__, wanted), strict=True)
-    ]
+    return samples
 
 
 def multilabel_results(path: Path, labels: Path, column: str, training: Record) -> Scored:
