@@ -74,12 +74,17 @@ class Election:
 
     def _record(self, ballot: Ballot, member: Member, score: np.float32) -> None:
         ballot.scores[member.name] = float(score)
-        if not np.isfinite(score):
-            ballot.failure = f"{member.name} gave a non-finite score ({score})"
-        elif not is_probability(score):
-            ballot.failure = f"{member.name} gave {score}, not a probability; is a sigmoid missing?"
-        elif self._stop_at:
+        ballot.failure = fault_in(member, score)
+        if self._stop_at and not ballot.failure:
             ballot.yes += above(score, member.threshold)
+
+
+def fault_in(member: Member, score: np.float32) -> str:
+    if not np.isfinite(score):
+        return f"{member.name} gave a non-finite score ({score})"
+    if not is_probability(score):
+        return f"{member.name} gave {score}, not a probability; is a sigmoid missing?"
+    return ""
 
 
 def is_probability(score: Any) -> Any:
