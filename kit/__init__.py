@@ -4,6 +4,7 @@ from kit import metrics
 from kit.api import build_engines, infer, prepare
 from kit.decode.cpu import read_pixels
 from kit.errors import KitError
+from kit.explore import ExploreSettings, open_explorer
 from kit.inference.rescoring import RescoreSettings, rescore
 from kit.models.pack.folder import pack
 from kit.models.pack.settings import PackSettings
@@ -15,6 +16,7 @@ from kit.settings import PrepareSettings, Settings
 
 __all__ = [
     "EngineSettings",
+    "ExploreSettings",
     "KitError",
     "PackSettings",
     "PrepareSettings",
@@ -25,6 +27,7 @@ __all__ = [
     "build_engines",
     "infer",
     "metrics",
+    "open_explorer",
     "pack",
     "prepare",
     "prepare_image",

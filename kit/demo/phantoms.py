@@ -36,14 +36,30 @@ def phantom(seed: int, view: str, *, mass: bool, mass_scale: float = 1) -> NDArr
     return (tissue * np.sqrt(depth)).clip(0, 1).astype(np.float32)
 
 
+def phantom_file(brightness: NDArray[np.floating], patient: str, side: str, view: str) -> bytes:
+    """Over four patients in a row, each codec appears with each polarity."""
+    number, white = (int(patient) - 1) % 4, 2**_BITS - 1
+    codec, inverted = CODECS[number % 2], number >= 2
+    pixels = (brightness * white).astype(np.uint16)[:, :: 1 if side == "L" else -1]
+    return encode_dicom(
+        np.ascontiguousarray(white - pixels if inverted else pixels),
+        codec,
+        _BITS,
+        PhotometricInterpretation="MONOCHROME1" if inverted else "MONOCHROME2",
+        PatientID=patient,
+        ImageLaterality=side,
+        ViewPosition=view,
+        ImageComments="Generated phantom",
+        WindowCenter=2048,
+        WindowWidth=4096,
+    )
+
+
 def write_data(folder: Path) -> None:
     """Write test.csv, test_images, and truth.csv, which says where the masses are."""
     table, truth = ["patient_id,image_id,laterality,view,prediction_id"], ["prediction_id,cancer"]
-    white = 2**_BITS - 1
-    for number, patient in enumerate(PATIENTS):
+    for patient in PATIENTS:
         (folder / "test_images" / patient).mkdir(parents=True, exist_ok=True)
-        # Each codec appears with each polarity.
-        codec, inverted = CODECS[number % 2], number >= 2
         for side in "LR":
             breast = f"{patient}_{side}"
             truth.append(f"{breast},{int(breast in WITH_MASS)}")
@@ -51,19 +67,7 @@ def write_data(folder: Path) -> None:
                 image_id = len(table)
                 table.append(f"{patient},{image_id},{side},{view},{breast}")
                 brightness = phantom(image_id, view, mass=breast in WITH_MASS)
-                pixels = (brightness * white).astype(np.uint16)[:, :: 1 if side == "L" else -1]
-                content = encode_dicom(
-                    np.ascontiguousarray(white - pixels if inverted else pixels),
-                    codec,
-                    _BITS,
-                    PhotometricInterpretation="MONOCHROME1" if inverted else "MONOCHROME2",
-                    PatientID=patient,
-                    ImageLaterality=side,
-                    ViewPosition=view,
-                    ImageComments="Generated phantom",
-                    WindowCenter=2048,
-                    WindowWidth=4096,
-                )
+                content = phantom_file(brightness, patient, side, view)
                 (folder / "test_images" / patient / f"{image_id}.dcm").write_bytes(content)
     for name, lines in (("test.csv", table), ("truth.csv", truth)):
         (folder / name).write_text("\n".join(lines) + "\n")

@@ -1,0 +1,128 @@
+"""The explorer as a whole: its notices, the bar that says which image is in view, and the tabs."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import resources
+
+import ipywidgets as widgets
+from markupsafe import Markup
+
+from kit.errors import describe
+from kit.explore import markup
+from kit.explore.catalogue import LABELS, Row
+from kit.explore.settings import ExploreSettings
+from kit.explore.sources import open_sources
+from kit.explore.state import State, View
+from kit.explore.views.cases import CasesView
+from kit.explore.views.models import ModelsView
+from kit.explore.views.pipeline import PipelineView
+from kit.explore.views.recipe import RecipeView
+from kit.explore.views.review import ReviewView
+from kit.explore.worker import Worker
+from kit.fields import reject_unknown
+from kit.preprocess.recipe import Recipe
+
+_VIEWS: dict[str, Callable[[State], View]] = {
+    "Cases": CasesView,
+    "Pipeline": PipelineView,
+    "Recipe": RecipeView,
+    "Models": ModelsView,
+    "Review": ReviewView,
+}
+_STEPS = {"Previous": -1, "Next": 1}
+
+
+class Explorer(widgets.VBox):
+    """What `kit.open_explorer` returns. It uses core widgets only, and no script."""
+
+    def __init__(self, settings: ExploreSettings) -> None:
+        self._sources = sources = open_sources(settings)
+        self._worker = Worker(self._draw, self._failed)
+        self._drawn: Row | None = None
+        style = resources.files(__package__).joinpath("explorer.css").read_text("utf-8")
+        notices = [Markup("<style>{}</style>").format(Markup(style))]
+        notices += [markup.banner("error", str(error)) for error in sources.errors]
+        notices.append(markup.banner("warning", " ".join(sources.notices)))
+        super().__init__([widgets.HTML(markup.join(notices))])
+        markup.styled(self, "explorer")
+        if sources.rows:
+            self._build(settings.cache_mb)
+
+    @property
+    def recipe(self) -> Recipe:
+        """As the controls have it now."""
+        return self._state.recipe if self._sources.rows else self._sources.recipe
+
+    def show(self, view: str) -> None:
+        """Bring up Cases, Pipeline, Recipe, Models or Review."""
+        reject_unknown([view], _VIEWS, "view")
+        if self._sources.rows:
+            self._tabs.selected_index = [*_VIEWS].index(view)
+
+    def wait(self) -> None:
+        """Return when everything that was asked for is drawn."""
+        self._worker.wait()
+
+    def check(self) -> None:
+        """Raise the first error that opening met. The widget shows them all."""
+        for error in self._sources.errors:
+            raise error
+
+    def __repr__(self) -> str:
+        """What a viewer without widgets shows."""
+        about = f"Explorer of {len(self._sources.rows):,} images. It needs a running notebook."
+        return "\n".join([about, *map(str, self._sources.errors)])
+
+    def _build(self, cache_mb: int) -> None:
+        worker = self._worker
+        self._state = state = State(self._sources, worker, cache_mb, self._say, self.show)
+        self._views = [view(state) for view in _VIEWS.values()]
+        self._tabs = widgets.Tab([view.widget for view in self._views], titles=[*_VIEWS])
+        self._steps = {by: widgets.Button(description=name) for name, by in _STEPS.items()}
+        self._image = widgets.Dropdown(description="Patient's images")
+        self._about, self._busy = markup.panel("about"), markup.panel("busy")
+        self._error = markup.panel()
+        bar = markup.box([*self._steps.values(), self._about, self._image], "toolbar")
+        self.children += (bar, self._error, markup.box([self._tabs, self._busy], "tabs"))
+        for by, button in self._steps.items():
+            worker.on_click(button, partial(state.step, by))
+        worker.watch(self._image, state.select)
+        worker.watch(self._tabs, lambda _: None, "selected_index")
+        worker.do(lambda: None)
+
+    def _draw(self) -> None:
+        state, at = self._state, self._state.position
+        self._say("Drawing")
+        if state.row is not self._drawn:
+            self._drawn = row = state.row
+            for view in self._views:
+                view.clear()
+            self._about.value = _about(row)
+            images = state.sources.patients[row.case.patient_id]
+            with self._image.hold_sync():
+                self._image.options = [(f"{r.projection} {r.case.image_id}", r) for r in images]
+                self._image.value = row
+        self._steps[-1].disabled = not at
+        self._steps[1].disabled = not state.listed or at == len(state.listed) - 1
+        try:
+            self._views[self._tabs.selected_index].draw()
+        finally:
+            self._say("")
+
+    def _say(self, text: str) -> None:
+        self._busy.value = markup.join([text and f"{text}..."])
+
+    def _failed(self, error: Exception | None) -> None:
+        shown = Markup(self._error.value)
+        self._error.value = shown + markup.banner("error", describe(error)) if error else ""
+
+
+def _about(row: Row) -> Markup:
+    case, result = row.case, row.result
+    facts = [f"image {case.image_id}", row.projection, row.site and f"site {row.site}"]
+    facts += [] if row.label is None else [f"label {LABELS[row.label]}"]
+    if result:
+        facts.append(result.status if result.score is None else f"score {result.score:.3f}")
+    why = f": {result.reason}" if result and result.reason else ""
+    patient = markup.span("strong", f"Patient {case.patient_id}")
+    return markup.join([patient, "".join(f", {fact}" for fact in facts if fact), why])

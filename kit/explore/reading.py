@@ -1,0 +1,74 @@
+"""What a decoding child makes of a file: all of it, or a glance for a gallery."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kit.cases import Case
+from kit.decode.cpu import decode
+from kit.decode.dicom import read_dicom
+from kit.decode.facts import header_facts
+from kit.decode.header import Header
+from kit.errors import ImageError, describe
+from kit.preprocess import previews
+from kit.preprocess.cpu import Image
+from kit.preprocess.doubts import doubts
+from kit.preprocess.geometry import Box
+from kit.preprocess.recipe import Recipe
+from kit.preprocess.stages import Windowed
+
+_THUMBNAIL = 500  # pixels a side
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    pixels: Image
+    header: Header
+    facts: dict[str, str]
+    preview: Image
+    histogram: previews.Histogram
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + self.preview.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class Glance:
+    shape: tuple[int, ...]
+    whole: Image
+    crop: Box
+    model_input: Image
+    doubts: list[str]
+
+    @property
+    def nbytes(self) -> int:
+        return self.whole.nbytes + self.model_input.nbytes
+
+
+def whole(case: Case) -> Decoded:
+    dicom = read_dicom(case.path)
+    pixels = decode(dicom)[0]
+    preview, histogram = previews.as_stored(pixels), previews.histogram(pixels)
+    return Decoded(pixels, dicom.header, header_facts(dicom), preview, histogram)
+
+
+def glance(case: Case, recipe: Recipe) -> Glance:
+    dicom = read_dicom(case.path)
+    windowed = Windowed(decode(dicom)[0], dicom.header, recipe)
+    stages = windowed.place(recipe, case.hints)
+    return Glance(
+        shape=windowed.grey.shape,
+        whole=previews.reduced(windowed.preview, _THUMBNAIL),
+        crop=stages.placement.crop,
+        model_input=previews.reduced(stages.image, _THUMBNAIL),
+        doubts=doubts(stages, case.hints),
+    )
+
+
+def attempt(reader: Callable[..., Any], *arguments: Any) -> Any:
+    """The reader's result, or an ImageError in its place."""
+    try:
+        return reader(*arguments)
+    except Exception as error:
+        return ImageError(describe(error))

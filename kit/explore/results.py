@@ -1,0 +1,123 @@
+"""What a finished run says about each image, whether it scored, prepared or trained."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kit import metrics
+from kit.errors import InputError
+from kit.fields import from_json
+from kit.inference import report
+from kit.inference.messages import Key, Outcome
+from kit.inference.rescoring import images_file, read_rows, recorded_ensemble
+from kit.inference.submission import breast_predictions, image_value
+from kit.models.ensemble import Ensemble, read_json
+from kit.models.rules import Rules
+from kit.preprocess.recipe import Recipe
+from kit.train import record
+from kit.train.evaluation.out_of_fold import DEMO, out_of_fold
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    status: str
+    reason: str = ""
+    scores: dict[str, float] = field(default_factory=dict)
+    """By member."""
+    score: float | None = None
+    breast: str = ""
+    decision: bool | None = None
+    """What the submission says of its breast, if that is 0 or 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    by_image: dict[Key, Result]
+    recipe: Recipe
+    split: str = "auto"
+    ensemble: Ensemble | None = None
+    breast_rule: Rules = field(default_factory=Rules)
+    threshold: float = 0.5
+    """Where the slider starts."""
+    lists_failures: bool = True
+    label: str = ""
+    positive: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def read_results(source: Path) -> Results:
+    if source.suffix == ".toml" or (source / record.FILE_NAME).exists():
+        return _training(record.open_training(str(source)))
+    table = images_file(source)
+    ensemble = recorded_ensemble(path := table.with_name(report.REPORT))
+    return _inference(table, ensemble) if ensemble else _preparation(table, path)
+
+
+def _preparation(table: Path, path: Path) -> Results:
+    content = read_json(path)
+    if not (isinstance(content, dict) and isinstance(content.get("settings"), dict)):
+        raise InputError(f"{path} is not from kit infer or kit prepare")
+    return Results(
+        by_image={case.key: Result(row.status, row.reason) for case, row in read_rows(table, None)},
+        recipe=from_json(Recipe, content.get("recipe"), f"{path}: recipe"),
+        split=content["settings"].get("split", "auto"),
+    )
+
+
+def _inference(table: Path, ensemble: Ensemble) -> Results:
+    rows, rules, members = read_rows(table, ensemble), ensemble.rules, ensemble.members
+    predictions = breast_predictions(rows, ensemble)
+    decisions = {name: bool(value) for name, value in predictions.items() if type(value) is int}
+    notes, threshold = [report.DEMO_MODELS] * ensemble.demo, 0.5 if rules.cut is None else rules.cut
+    if rules.combine == "vote":
+        threshold = math.fsum(member.threshold or 0 for member in members) / len(members)
+        notes.append("An image's score is the mean of its members' scores.")
+        if any(0 < len(row.scores) < len(members) for _, row in rows):
+            notes.append(
+                "Early stopping left some out, so figures by threshold are rough; for exact ones, "
+                "run kit infer with --no-early-stop."
+            )
+    by_image = {}
+    for case, row in rows:
+        breast, score = case.prediction_id, _score(row, ensemble)
+        result = Result(row.status, row.reason, row.scores, score, breast, decisions.get(breast))
+        by_image[case.key] = result
+    return Results(
+        by_image=by_image,
+        recipe=ensemble.recipes[0],
+        split="test",
+        ensemble=ensemble,
+        breast_rule=Rules(combine="mean", breast=rules.breast),
+        threshold=threshold,
+        notes=tuple(notes),
+    )
+
+
+def _score(outcome: Outcome, ensemble: Ensemble) -> float | None:
+    """A vote is 0 or 1, which neither ranks images nor gives a threshold anything to move over."""
+    if ensemble.rules.combine == "vote" and outcome.scores:
+        return math.fsum(outcome.scores.values()) / len(outcome.scores)
+    return image_value(outcome, ensemble)
+
+
+def _training(training: record.Record) -> Results:
+    config = training.config
+    if config.task != "mammography":
+        raise InputError(f"{training.folder} is a {config.task} training, with no DICOMs to show")
+    images, breasts = out_of_fold([training]).levels
+    notes = [DEMO] * config.demo
+    notes.append("Scores are out of fold. The threshold starts at the best one for them.")
+    return Results(
+        by_image={
+            sample.key: Result("scored", score=score, breast=sample.breast)
+            for sample, score in zip(images.samples, images.scores[:, 0].tolist(), strict=True)
+        },
+        recipe=training.recipe,
+        split="train",
+        breast_rule=Rules(combine="mean", breast=config.export.breast),
+        threshold=metrics.best_threshold(breasts.labels[:, 0], breasts.scores[:, 0]),
+        lists_failures=False,
+        label=training.classes[0],
+        positive=config.data.positive,
+        notes=tuple(notes),
+    )

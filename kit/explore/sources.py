@@ -1,0 +1,188 @@
+"""Opening the table, the run, the labels and the models. Only the table is indispensable."""
+
+import gc
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from kit import api, demo
+from kit.cases import IMAGE_COLUMNS, cases_in, choose_split, open_table
+from kit.demo.exploring import add_hard_cases
+from kit.errors import InputError, KitError
+from kit.explore.catalogue import Row
+from kit.explore.results import Results, read_results
+from kit.explore.settings import ExploreSettings
+from kit.inference import report
+from kit.models.ensemble import Ensemble, read_ensemble
+from kit.preprocess import boxes
+from kit.preprocess.folder import read_recipe
+from kit.preprocess.recipe import Recipe
+from kit.settings import Settings
+from kit.tables import Table
+from kit.train.labels import join_labels
+from kit.train.samples import binary_labels, plain_group
+
+_TRUTH = "truth.csv"
+
+
+@dataclass
+class Sources:
+    rows: list[Row] = field(default_factory=list)
+    results: Results | None = None
+    ensemble: Ensemble | None = None
+    recipe: Recipe = field(default_factory=Recipe)
+    """To start from."""
+    notices: list[str] = field(default_factory=list)
+    errors: list[KitError] = field(default_factory=list)
+
+    @cached_property
+    def patients(self) -> dict[str, list[Row]]:
+        found: dict[str, list[Row]] = {}
+        for row in self.rows:
+            found.setdefault(row.case.patient_id, []).append(row)
+        return found
+
+    @property
+    def members(self) -> Ensemble | None:
+        """The model folder's, or else as the run recorded them, with no files."""
+        return self.ensemble or (self.results.ensemble if self.results else None)
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except KitError as error:
+            self.errors.append(error)
+
+
+def open_sources(settings: ExploreSettings) -> Sources:
+    sources = Sources()
+    with sources.noting_errors(), _no_collection():
+        if not settings.data_dir:
+            settings = _as_demo(settings)
+            sources.notices.append(report.DEMO_DATA)
+        _open(sources, settings)
+    return sources
+
+
+def _open(sources: Sources, settings: ExploreSettings) -> None:
+    data = Path(settings.data_dir).expanduser()
+    if settings.run_dir:
+        with sources.noting_errors():
+            sources.results = read_results(Path(settings.run_dir).expanduser())
+            sources.recipe = sources.results.recipe
+    if settings.model_dir:
+        with sources.noting_errors(), demo.model_folder(settings.model_dir) as folder:
+            lasting = _demo_models() if settings.model_dir == demo.NAME else folder
+            sources.ensemble = read_ensemble(lasting)
+            sources.recipe = sources.ensemble.recipes[0]
+            sources.notices += [report.DEMO_MODELS] * sources.ensemble.demo
+    if settings.recipe_file:
+        with sources.noting_errors():
+            sources.recipe = read_recipe(Path(settings.recipe_file).expanduser())
+
+    split = settings.split
+    if split == "auto" and sources.results and (data / f"{sources.results.split}.csv").is_file():
+        split = sources.results.split  # type: ignore[assignment]
+    table, images = open_table(data, choose_split(data, split), IMAGE_COLUMNS)
+    cases = cases_in(table, images, (*IMAGE_COLUMNS, "view"))
+    if settings.boxes or (data / boxes.FILE_NAME).exists():
+        with sources.noting_errors():
+            cases = boxes.cases_for([Recipe(crop="boxes")], cases, data, settings.boxes)
+    sites, breasts = map(cache(plain_group), table.column("site_id")), table.column("prediction_id")
+    sources.rows = [*map(Row, range(len(cases)), cases, sites, breasts)]
+    if not images.is_dir():
+        sources.notices.append(f"There is no folder {images}, so every image is absent.")
+    with sources.noting_errors():
+        _join_results(sources, settings.run_dir, table)
+    with sources.noting_errors():
+        _join_labels(sources, settings, table)
+
+
+def _join_results(sources: Sources, run_dir: str, table: Table) -> None:
+    if not sources.results:
+        return
+    for row in sources.rows:
+        row.result = sources.results.by_image.get(row.case.key)
+    ran, joined = len(sources.results.by_image), sum(bool(row.result) for row in sources.rows)
+    if not joined:
+        sources.results = None
+        raise InputError(f"{run_dir} has none of the images of {table.path}; check SPLIT")
+    if joined < ran:
+        sources.notices.append(
+            f"{ran - joined:,} of the run's {ran:,} images are not in {table.path.name}, "
+            "so they are neither shown nor counted."
+        )
+
+
+def _join_labels(sources: Sources, settings: ExploreSettings, table: Table) -> None:
+    rows, run = sources.rows, sources.results
+    column = settings.label or (run and run.label) or "cancer"
+    positive = run.positive if run and column == run.label else ()
+    path = Path(settings.labels).expanduser() if settings.labels else table.path.with_name(_TRUTH)
+    if not settings.labels and table.find(column) is not None:
+        cells = [(where, cells[column]) for where, cells in table.records([column])]
+        labels = binary_labels(cells, column, positive)
+    elif settings.labels or path.exists():
+        cases = [replace(row.case, prediction_id=row.breast) for row in rows]
+        labels = [sample.labels for sample in join_labels(cases, path, column, positive)]
+        if settings.labels and all(label is None for label in labels):
+            raise InputError(f"{path} has a label for none of the images of {table.path}")
+    elif settings.label:
+        raise InputError(f"{table.path} has no column {column}; name a table with LABELS")
+    else:
+        return
+    for row, label in zip(rows, labels, strict=True):
+        row.label = None if label is None else bool(label)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A large table makes many objects and no garbage, and looking for some takes half the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _as_demo(settings: ExploreSettings) -> ExploreSettings:
+    if settings.run_dir or settings.model_dir not in ("", demo.NAME):
+        raise InputError("there is no data: set DATA_DIR to the folder with the table and images")
+    data = _demo_run()
+    folders = {"model_dir": _demo_models(), "run_dir": data / "results", "data_dir": data}
+    return replace(settings, **folders)  # type: ignore[arg-type]
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """It goes when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="kit-demo-")
+
+
+@cache
+def _demo_models() -> Path:
+    from kit.demo.detectors import write_models
+
+    write_models(folder := Path(_scratch().name, "models"))
+    return folder
+
+
+@cache
+def _demo_run() -> Path:
+    demo.write_data(data := Path(_scratch().name, "data"))
+    add_hard_cases(data)
+    settings = Settings(
+        data_dir=str(data),
+        model_dir=str(_demo_models()),
+        output_dir=str(data / "results"),
+        device="cpu",
+        early_stop=False,
+    )
+    api.infer(settings, quiet=True)
+    return data

@@ -1,0 +1,84 @@
+"""What the views share: the image in view, the recipe, and the way to that image's stages."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from cachetools import LRUCache, cached
+
+from kit.decode.voi import Window
+from kit.errors import ImageError
+from kit.explore import reading
+from kit.explore.catalogue import Row
+from kit.explore.library import AbsentError, Library
+from kit.explore.sources import Sources
+from kit.explore.worker import Worker
+from kit.preprocess.recipe import Recipe, Windowing
+from kit.preprocess.stages import Stages, Windowed
+
+
+class View(Protocol):
+    widget: Any
+
+    def clear(self) -> None:
+        """Take away whatever belongs to the last image."""
+
+    def draw(self) -> None: ...
+
+
+class State:
+    """Only the worker's thread touches it."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        worker: Worker,
+        cache_mb: int,
+        say: Callable[[str], None],
+        show: Callable[[str], None],
+    ) -> None:
+        """`say` puts up a line of progress, and `show` brings up the view of that name."""
+        self.sources, self.worker, self.say, self.show = sources, worker, say, show
+        self.library = Library(cache_mb, worker.checkpoint)
+        self.listed = sources.rows
+        """Those that pass the filters, in the list's order."""
+        self.row, self.recipe = sources.rows[0], sources.recipe
+        self.trial: Window | None = None
+        self.spot: tuple[int, int] | None = None
+        """The row and column under the magnifier."""
+
+    def select(self, row: Row) -> None:
+        if row is not self.row:
+            self.row, self.spot = row, None
+
+    @property
+    def position(self) -> int | None:
+        """In the list. An image from a gallery, or a patient's other view, may not be in it."""
+        return self.listed.index(self.row) if self.row in self.listed else None
+
+    def step(self, by: int) -> None:
+        if self.listed:
+            at = self.position
+            self.select(
+                self.listed[0 if at is None else min(max(at + by, 0), len(self.listed) - 1)]
+            )
+
+    # The process keeps one of each, however many explorers it has opened.
+    @cached(LRUCache(1), key=lambda self: self.row, lock=threading.Lock())
+    def decoded(self) -> reading.Decoded:
+        self.say("Reading the file")
+        (result,) = self.library.read(reading.whole, [self.row.case])
+        if isinstance(result, AbsentError):
+            raise result
+        if isinstance(result, ImageError):
+            raise ImageError(f"This file cannot be read: {result}")
+        return result
+
+    @cached(LRUCache(1), key=lambda self, *how: (self.row, *how), lock=threading.Lock())
+    def _windowed(self, window: Windowing, index: int, trial: Window | None) -> Windowed:
+        decoded, recipe = self.decoded(), Recipe(window=window, window_index=index)
+        return Windowed(decoded.pixels, decoded.header, recipe, trial)
+
+    def stages(self, recipe: Recipe, trial: Window | None = None) -> Stages:
+        windowed = self._windowed(recipe.window, recipe.window_index, trial)
+        return windowed.place(recipe, self.row.case.hints)

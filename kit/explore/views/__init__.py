@@ -1,0 +1,1 @@
+"""The explorer's tabs. They place pictures, and leave all image arithmetic to `preprocess`."""

@@ -1,0 +1,129 @@
+"""A patient's images as radiologists hang them: the right breast on the left, back to back."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from kit.errors import ImageError
+from kit.explore import drawing, markup, reading
+from kit.explore.catalogue import Row
+from kit.explore.library import AbsentError
+from kit.explore.state import State
+from kit.models.ensemble import VIEWS
+from kit.preprocess.geometry import side_of
+from kit.preprocess.stages import Windowed
+
+_ANCHORS = {"R": "xMax", "L": "xMin", "": "xMid"}
+_MARGIN = 0.1  # of an image's width, kept beyond the tissue
+_MOST_FILMS = 24
+Place = tuple[str, str]
+"""Side and view."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Film:
+    message: str = ""
+    """In place of a picture."""
+    picture: str = ""
+    side: str = ""
+    shape: tuple[int, ...] = (1, 1)
+    reach: float = 1
+    """The columns from the chest wall that must be in sight."""
+    remarks: tuple[str, ...] = ()
+
+
+class Hanging:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._films: dict[Row, _Film] = {}
+        self._shown: object = None
+        self.widget = markup.panel("hanging")
+
+    def draw(self) -> None:
+        """Each image appears as it is decoded, and the one in view first."""
+        state, row = self._state, self._state.row
+        shown = row.case.patient_id, state.trial, state.recipe.window, state.recipe.window_index
+        if shown != self._shown or len(self._films) > _MOST_FILMS:
+            self._shown, self._films = shown, {}
+        self._show()
+        # Where the table has no side, only the file can say where an image belongs.
+        sideless = [each for each in self._candidates() if not each.side][:_MOST_FILMS]
+        wanted = dict.fromkeys([row, *self._places()[0].values(), *sideless])
+        rows = [each for each in wanted if each not in self._films]
+        state.say("Reading the files")
+        results = state.library.read(reading.whole, [row.case for row in rows])
+        for row, result in zip(rows, results, strict=True):
+            try:
+                self._films[row] = self._film(row.side, result)
+            except AbsentError:
+                self._films[row] = _Film(message="The file is absent.")
+            except ImageError as error:
+                self._films[row] = _Film(message=f"Cannot be shown: {error}")
+            self._show()
+
+    def _candidates(self) -> list[Row]:
+        current = self._state.row.case
+        rows = self._state.sources.patients[current.patient_id]
+        return [row for row in rows if row.case.view in (*VIEWS, current.view)]
+
+    def _places(self) -> tuple[dict[Place, Row], Counter[Place]]:
+        """Of several images for one place, the one in view is hung, or else the first."""
+        places, counts = dict[Place, Row](), Counter[Place]()
+        for row in self._candidates():
+            place = row.side or self._films.get(row, _Film()).side, row.case.view
+            counts[place] += 1
+            if place not in places or row is self._state.row:
+                places[place] = row
+        return places, counts
+
+    def _film(self, side: str, result: reading.Decoded | ImageError) -> _Film:
+        if isinstance(result, ImageError):
+            raise result
+        image = Windowed(result.pixels, result.header, self._state.recipe, self._state.trial)
+        own = side_of(result.header.laterality)
+        side = side or own
+        shape, mirror = image.grey.shape, bool(side) and image.wall_is_right != (side == "R")
+        remarks = ["mirrored to hang"] * mirror
+        if own not in ("", side):
+            remarks.append(f"the file says {own}")
+        return _Film(
+            picture=drawing.mirrored(mirror, shape[1], drawing.bitmap(image.preview, shape)),
+            side=side,
+            shape=shape,
+            reach=min(shape[1], image.reach() + _MARGIN * shape[1]) if side else shape[1],
+            remarks=tuple(remarks),
+        )
+
+    def _show(self) -> None:
+        places, counts = self._places()
+        films = [self._films.get(row, _Film()) for row in places.values()]
+        frame = max(film.shape[0] for film in films), max(film.reach for film in films)
+
+        def half(place: Place) -> Markup:
+            return self._half(place, places.get(place), counts[place], frame)
+
+        pairs = [markup.div("pair", half(place)) for place in places if not place[0]]
+        views = [view for side, view in places if side]
+        for view in dict.fromkeys([*(VIEWS if views else ()), *views]):
+            pairs.append(markup.div("pair", half(("R", view)), half(("L", view))))
+        self.widget.value = markup.div("pairs", *pairs)
+
+    def _half(self, place: Place, row: Row | None, count: int, frame: drawing.Shape) -> Markup:
+        """`frame` is the same for all, and so is the scale."""
+        side, view = place
+        name, details = f"{side or 'Side unknown'} {view}".strip(), []
+        content = markup.div("message", "Not in the table.")
+        if row:
+            film = self._films.get(row, _Film(message="Reading..."))
+            details = [row.case.image_id, *[f"one of {count}"] * (count > 1), *film.remarks]
+            content = markup.div("message", film.message)
+            if film.picture:
+                down, across = (whole - own for whole, own in zip(frame, film.shape, strict=True))
+                picture = drawing.moved(down / 2, across * (side == "R"), Markup(film.picture))
+                content = drawing.scene(name, frame, picture, anchor=_ANCHORS[side])
+        label = markup.div(
+            "tag", markup.span("strong", name), markup.div("small", ", ".join(details))
+        )
+        chosen = " chosen" * (row is self._state.row)
+        return markup.div(f"half side-{side}{chosen}", label, markup.div("film", content))

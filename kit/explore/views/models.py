@@ -1,0 +1,128 @@
+"""What the members make of the image in view, and where in it one of them looks."""
+
+from typing import get_args
+
+import ipywidgets as widgets
+from cachetools import LRUCache
+from markupsafe import Markup
+
+from kit.errors import KitError
+from kit.explore import drawing, markup
+from kit.explore.catalogue import Row
+from kit.explore.state import State
+from kit.explore.views import magnifier
+from kit.explore.views.figures import Figure
+from kit.explore.views.scores import score_table
+from kit.explore.views.strip import FigureStrip
+from kit.models.ensemble import Ensemble
+from kit.models.inspection import Heat, Method, heat_maps, member_score
+from kit.preprocess import previews
+from kit.preprocess.stages import Stages
+
+_REMEMBERED = 200  # images' scores, and heat maps of at most 100 KB
+
+
+class ModelsView:
+    def __init__(self, state: State) -> None:
+        self._state, ensemble = state, state.sources.ensemble
+        self._scores = LRUCache[Row, dict[str, float]](_REMEMBERED)
+        self._heat = LRUCache[tuple[Row, str, str], Heat](_REMEMBERED)
+        self._peak: tuple[int, int] | None = None
+        members = [(member.name, member) for member in ensemble.members] if ensemble else []
+        self._member = widgets.Dropdown(description="Member", options=members)
+        self._method = widgets.Dropdown(description="Method", options=get_args(Method))
+        self._button = widgets.Button(description="Magnify the peak")
+        self._table, self._notes, self._strip = markup.panel(), markup.panel(), FigureStrip(2)
+        controls = markup.box([self._member, self._method, self._button], "fields")
+        heat = markup.box([controls, self._strip.widget, self._notes], "column")
+        self.widget = markup.box([self._table, *[heat] * bool(ensemble)], "models")
+        for control in (self._member, self._method):
+            state.worker.watch(control, lambda _: self._clear_heat())
+        state.worker.on_click(self._button, self._magnify)
+
+    def clear(self) -> None:
+        markup.blank(self._table)
+        self._clear_heat()
+
+    def draw(self) -> None:
+        sources, row = self._state.sources, self._state.row
+        if not sources.ensemble:
+            ran = score_table(sources.members, row, None) if sources.members else ""
+            hint = "To score this image and see a heat map, open the explorer with MODEL_DIR."
+            self._table.value = markup.join([ran, markup.banner("note", hint)])
+            return
+        self._draw_scores(sources.ensemble, row)
+        self._draw_heat(sources.ensemble, row)
+
+    def _draw_scores(self, ensemble: Ensemble, row: Row) -> None:
+        scores, ran = self._scores.setdefault(row, {}), row.result.scores if row.result else {}
+        remarks: list[Markup] = []
+        for member in ensemble.members:
+            if member.only_engine and member.name in ran:
+                scores[member.name] = ran[member.name]
+                text = f"{member.name} has only an engine, so its score is the run's."
+                remarks.append(markup.banner("note", text))
+            elif member.name not in scores:
+                self._table.value = score_table(ensemble, row, scores)
+                image = self._state.stages(ensemble.recipe_of(member)).image
+                self._progress(f"Scoring with {member.name}")
+                try:
+                    scores[member.name] = member_score(ensemble, member, image)
+                except KitError as error:  # The other members are still worth seeing.
+                    remarks.append(markup.banner("error", str(error)))
+        self._table.value = markup.join([score_table(ensemble, row, scores), *remarks])
+
+    def _draw_heat(self, ensemble: Ensemble, row: Row) -> None:
+        member, method = self._member.value, self._method.value
+        stages, key = self._state.stages(ensemble.recipe_of(member)), (row, member.name, method)
+        if key in self._heat:
+            self._show(self._heat[key], stages)
+            return
+        for heat in heat_maps(ensemble, member, stages.image, method, self._progress):
+            self._show(heat, stages)
+        self._heat[key] = heat
+
+    def _progress(self, text: str) -> None:
+        self._state.worker.checkpoint()
+        self._state.say(text)
+
+    def _show(self, heat: Heat, stages: Stages) -> None:
+        grey, placement = stages.windowed.grey, stages.placement
+        stored = previews.heat_in_stored(heat.values, placement, stages.recipe, grey.shape)
+        parts = [
+            drawing.bitmap(stages.windowed.preview, grey.shape),
+            drawing.bitmap(stored.coloured(), grey.shape, "png"),
+            drawing.rectangle("crop", placement.crop),
+        ]
+        keys, beside = {"heat": "raises the score", "crop": "crop"}, []
+        if stored.peak:
+            part = previews.around(grey.shape, *stored.peak, _patch(grey.shape))
+            parts.append(drawing.rectangle("lens", part))
+            picture = drawing.bitmap(grey[part.slices], part.shape)
+            place = drawing.legend(lens="peak at row {}, column {}".format(*stored.peak))
+            beside = [Figure("Around the peak", part.shape, (picture,), place)]
+        title = f"Heat map: {heat.method}"
+        # The columns far from the crop have no heat, and would take the room of those that do.
+        (height, width), crop = grey.shape, placement.crop
+        left, right = max(0, crop.left - width // 8), min(width, crop.right + width // 8)
+        whole = (drawing.moved(0, -left, *parts),)
+        figure = Figure(title, (height, right - left), whole, drawing.legend(**keys))
+        self._strip.show([figure, *beside])
+        note = "The map is scaled to its own peak, so even a low score has one."
+        if not stored.peak:
+            note = "No part of the image raises this member's score."
+        self._notes.value = markup.banner("note", f"{note} {heat.note}")
+        self._peak, self._button.disabled = stored.peak, not stored.peak
+
+    def _clear_heat(self) -> None:
+        markup.blank(*self._strip.panels, self._notes)
+        self._peak, self._button.disabled = None, True
+
+    def _magnify(self) -> None:
+        self._state.spot = self._peak
+        self._state.show("Pipeline")
+
+
+def _patch(shape: tuple[int, ...]) -> int:
+    """Large enough for a mass and its surroundings."""
+    return max(magnifier.SIDE // 2, max(shape) // 5)

@@ -1,0 +1,124 @@
+"""Galleries of the images worth a second look, beside the run's figures."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import ipywidgets as widgets
+
+from kit.errors import ImageError
+from kit.explore import markup, reading
+from kit.explore.catalogue import Row, highest_first
+from kit.explore.state import State
+from kit.explore.tally import Confusion, Tally
+from kit.explore.views.gallery import PAGE, Gallery
+from kit.explore.views.remarks import recipe_warning
+from kit.explore.views.threshold import ThresholdPanel
+
+HIGHEST, FAILED, DOUBTFUL = "Highest scores", "Failed files", "Doubtful crops"
+FALSE_POSITIVES, FALSE_NEGATIVES = "False positives", "False negatives"
+
+
+class ReviewView:
+    def __init__(self, state: State) -> None:
+        self._state, worker, self._page = state, state.worker, 0
+        self._scored = any(row.score is not None for row in state.sources.rows)
+        self._tally: tuple[Sequence[Row], Tally, list[Row]] | None = None
+        self._checked: dict[Row, str] = {}
+        """For the files that have been looked at with `_recipe`, the gallery they belong in."""
+        self._recipe = state.recipe
+        kinds = [HIGHEST, FALSE_POSITIVES, FALSE_NEGATIVES] * self._scored + [FAILED, DOUBTFUL]
+        self._kind = widgets.Dropdown(description="Gallery", options=kinds)
+        self._filtered = widgets.Checkbox(description="Apply the filters of Cases", indent=False)
+        self._back, self._on = (widgets.Button(description=name) for name in ("Back", "More"))
+        self._threshold, self._gallery = ThresholdPanel(state), Gallery(state)
+        self._count, self._warning = markup.panel("caption"), markup.panel()
+        controls = markup.box([self._kind, self._filtered, self._back, self._on], "toolbar")
+        main = markup.box([controls, self._warning, self._count, self._gallery.widget], "column")
+        self.widget = markup.box([self._threshold.widget, main], "review")
+        for control in (self._kind, self._filtered):
+            worker.watch(control, lambda _: self._turn(-self._page))
+        worker.on_click(self._back, partial(self._turn, -1))
+        worker.on_click(self._on, partial(self._turn, 1))
+
+    def clear(self) -> None:
+        """Nothing here belongs to the image in view."""
+
+    def draw(self) -> None:
+        state, kind = self._state, self._kind.value
+        rows = state.listed if self._filtered.value else state.sources.rows
+        run, self._warning.value = state.sources.results, recipe_warning(state)
+        if run and self._scored and not (self._tally and self._tally[0] is rows):
+            ranked = highest_first([row for row in rows if row.score is not None])
+            self._tally = rows, Tally(state.sources.rows, run.breast_rule, rows), ranked
+        confusion = self._threshold.draw(self._tally[1] if self._tally else None)
+        if kind == DOUBTFUL or (kind == FAILED and not (run and run.lists_failures)):
+            self._search(rows, kind)
+        else:
+            self._show(*self._known(rows, kind, confusion))
+
+    def _known(
+        self, rows: Sequence[Row], kind: str, confusion: Confusion | None
+    ) -> tuple[Sequence[Row], str]:
+        """A gallery's rows, and what they are."""
+        if kind == FAILED:
+            return [row for row in rows if row.status == "failed"], "image(s) failed in the run."
+        if kind == HIGHEST and self._tally:
+            return self._tally[2], "scored image(s), each by its model input."
+        if not confusion:
+            return [], "breast(s): there are no labels."
+        found = confusion.false_positives if kind == FALSE_POSITIVES else confusion.false_negatives
+        return found, "breast(s), the worst first, each by its highest image."
+
+    def _search(self, rows: Sequence[Row], kind: str) -> None:
+        """Only a file's pixels can tell, so this reads on until the page is full."""
+        state, checked = self._state, self._checked
+        if state.recipe != self._recipe:
+            self._recipe = state.recipe
+            checked.clear()
+        found = [row for row in rows if checked.get(row) == kind]
+        waiting = [row for row in rows if row not in checked]
+        unread = sum(checked.get(row) == FAILED for row in rows)
+
+        def account(left: int) -> str:
+            text = f"found in {len(rows) - left:,} of {len(rows):,} images"
+            if kind == DOUBTFUL and unread:
+                text += f", of which {unread:,} cannot be read"
+            return f"{text}."
+
+        self._show(found, account(len(waiting)))
+        results = state.library.read(reading.glance, (row.case for row in waiting), state.recipe)
+        left, said = len(waiting), 0.0
+        while left and len(found) <= (self._page + 1) * PAGE:
+            if time.monotonic() > said + 0.2:
+                said = time.monotonic()
+                state.say("Checking the files")
+                self._lay_out(found, account(left))
+            row, seen, left = waiting[-left], next(results), left - 1
+            checked[row] = FAILED if isinstance(seen, ImageError) else DOUBTFUL * bool(seen.doubts)
+            unread += checked[row] == FAILED
+            if checked[row] == kind:
+                found.append(row)
+                if row in self._lay_out(found, account(left)):
+                    self._gallery.fill(row, seen)
+        self._lay_out(found, account(left))
+
+    def _show(self, rows: Sequence[Row], what: str) -> None:
+        state, page = self._state, self._lay_out(rows, what)
+        state.say("Reading the files")
+        results = state.library.read(reading.glance, [row.case for row in page], state.recipe)
+        for row, seen in zip(page, results, strict=True):
+            self._gallery.fill(row, seen)
+
+    def _lay_out(self, rows: Sequence[Row], what: str) -> Sequence[Row]:
+        self._page = min(self._page, max(0, len(rows) - 1) // PAGE)
+        first = self._page * PAGE
+        page = rows[first : first + PAGE]
+        shown = f"{first + 1:,} to {first + len(page):,} of " * (len(rows) > PAGE)
+        self._count.value = f"{shown}{len(rows):,} {what}"
+        self._back.disabled, self._on.disabled = not first, first + PAGE >= len(rows)
+        self._gallery.lay_out(page, with_crop=self._kind.value == DOUBTFUL)
+        return page
+
+    def _turn(self, by: int) -> None:
+        self._page = max(0, self._page + by)

@@ -1,0 +1,70 @@
+"""Each member's score against its threshold, and what the rules make of them."""
+
+from collections.abc import Mapping
+
+from markupsafe import Markup
+
+from kit.explore import markup
+from kit.explore.catalogue import Row
+from kit.models.ensemble import Ensemble
+from kit.models.member import Member
+from kit.models.probe import RUNNER
+from kit.models.rules import above
+
+
+def score_table(ensemble: Ensemble, row: Row, now: Mapping[str, float] | None) -> Markup:
+    """`now` has what the model folder has given so far. Without it, the run's scores are shown."""
+    ran = row.result.scores if row.result else {}
+    scores, voting = ran if now is None else now, ensemble.rules.combine == "vote"
+    lines = []
+    for member in ensemble.members:
+        score = scores.get(member.name)
+        line = [
+            member.name,
+            _bar(score, member.threshold),
+            _number(score),
+            _number(member.threshold),
+        ]
+        line.append(_vote(member, score) if voting else f"{member.weight:g}")
+        lines.append(line + [_number(ran.get(member.name))] * bool(ran and now is not None))
+    titles = ["Member", "", "Score", "Threshold", "Vote" if voting else "Weight", "Run"]
+    parts = [_verdict(ensemble, scores), markup.table("scores", lines, titles[: len(lines[0])])]
+    parts.append(markup.div("caption", ensemble.rules.describe(ensemble.members)))
+    if moved := [n for n in scores if abs(scores[n] - ran.get(n, scores[n])) > RUNNER.probability]:
+        text = f"The run's score differs for {', '.join(moved)}: is it from other models or files?"
+        parts.append(markup.banner("warning", text))
+    if row.case.view not in ensemble.views:
+        text = f"A run skips this image, as its view is not {' or '.join(ensemble.views)}."
+        parts.append(markup.banner("note", text))
+    return markup.join(parts)
+
+
+def _verdict(ensemble: Ensemble, scores: Mapping[str, float]) -> Markup:
+    rules, members = ensemble.rules, ensemble.members
+    value = rules.image_value(members, scores)
+    if value is None:
+        return markup.div("verdict", f"Undecided: {len(scores)} of {len(members)} scores")
+    if rules.combine == "mean":
+        return markup.div("verdict", f"Mean score {value:.3f}")
+    votes = sum(above(scores[m.name], m.threshold) for m in members if m.name in scores)
+    word = markup.span("positive", "Positive") if value else "Negative"
+    needed = rules.votes_needed(members)
+    return markup.div("verdict", word, f": {votes} of {len(members)} votes, {needed} needed")
+
+
+def _bar(score: float | None, threshold: float | None) -> Markup:
+    over = score is not None and threshold is not None and above(score, threshold)
+    bar = Markup('<div class="kit-fill{}" style="width:{:.1%}"></div>')
+    tick = Markup('<div class="kit-tick" style="left:{:.1%}"></div>')
+    mark = "" if threshold is None else tick.format(threshold)
+    return markup.div("bar", bar.format(" kit-over" * over, score or 0), mark)
+
+
+def _vote(member: Member, score: float | None) -> str:
+    if score is None:
+        return ""
+    return markup.span("positive", "yes") if above(score, member.threshold) else "no"
+
+
+def _number(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:.3f}"
