@@ -23,5 +23,6 @@ def test_the_built_wheel_works_outside_the_checkout(tmp_path):
     run(site / "bin" / "kit", "demo", "demo")
     run(site / "bin" / "kit", "infer", "demo", "--models", "demo/models")
     assert read_csv(tmp_path / "submission.csv") == read_csv(tmp_path / "demo" / "truth.csv")
-    kernels = [{p.relative_to(top) for p in top.glob("kit/*/cuda/*.cu")} for top in (site, ROOT)]
-    assert kernels[0] and kernels[0] == kernels[1]
+    for pattern in ("kit/*/cuda/*.cu", "kit/explore/*.css"):
+        installed, ours = ({p.relative_to(top) for p in top.glob(pattern)} for top in (site, ROOT))
+        assert installed and installed == ours

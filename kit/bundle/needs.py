@@ -15,9 +15,9 @@ from kit.errors import InputError
 
 CHECKOUT = Path(__file__).parents[2]
 CUPY, _OLDEST_CUPY = "cupy-cuda12x", 14
-# Kaggle runs the notebook, and the rest serve the bundler, metrics and the benchmark.
+# Kaggle runs the notebook, and the rest serve the bundler, metrics, explorer and benchmark.
 _UNUSED = {"ipykernel", "papermill", "nvidia-ml-py", "scikit-learn"}
-_UNUSED |= {"nbformat", "packaging", "pooch", "uv"}
+_UNUSED |= {"nbformat", "packaging", "pooch", "uv", "cachetools", "ipywidgets", "markupsafe"}
 # These find each other by relative paths, so a copy in Kaggle's image is of no use to the rest.
 _INSEPARABLE = (
     "nvidia-dali",
