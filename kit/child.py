@@ -11,9 +11,12 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+import psutil
 from loky.backend import get_context
 
 from kit.errors import KitError, RunError, describe
+
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Child:
@@ -32,27 +35,49 @@ class Child:
         self._process = context.Process(target=_main, args=(target, theirs, *arguments), env=env)
         self._process.start()
         theirs.close()
+        self._identity: psutil.Process | None = None  # Unlike a pid, it never means another.
+        with contextlib.suppress(psutil.Error):
+            self._identity = psutil.Process(self._process.pid)
 
     def stop(self, grace_seconds: float = 0) -> str:
         """End the process if it has not ended, and say how it did."""
         self.connection.close()
         self._process.join(grace_seconds)
-        if self._process.exitcode is None:
-            self._process.terminate()
-            self._process.join()
-        code = self._process.exitcode
+        self.kill()
+        self._process.join()
+        code = self._process.exitcode or 0
         return signal.Signals(-code).name if code < 0 else f"exit code {code}"
+
+    def kill(self) -> None:
+        """With its descendants. Any thread may call it."""
+        if self._identity:
+            kill_tree(self._identity)
+
+
+def kill_tree(root: psutil.Process) -> None:
+    """SIGKILL, which also ends a process that is stopped, or stuck in native code."""
+    with contextlib.suppress(psutil.Error):
+        for process in (*root.children(recursive=True), root):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 class ChildPool:
     """Calls functions in children that take one call at a time, so a crash costs that call alone.
 
-    A child starts when it is first needed, and calls `start`.
+    A child starts when it is first needed, and calls `start`. A call whose child dies, or takes
+    more than `patience` seconds, is tried once more in a new one.
     """
 
-    def __init__(self, size: int, start: Callable[[], object], died: Callable[[str], Any]) -> None:
-        """`died` makes a call's result from the way that its child ended."""
-        self.size, self._start, self._died = size, start, died
+    def __init__(
+        self,
+        size: int,
+        start: Callable[[], object],
+        died: Callable[[str], Any],
+        patience: float | None = None,
+    ) -> None:
+        """`died` makes a call's result from the way that its second child ended."""
+        self.size, self._start, self._died, self._patience = size, start, died, patience
         self._threads = ThreadPoolExecutor(size)
         self._children: dict[int, Child] = {}
 
@@ -66,18 +91,27 @@ class ChildPool:
 
     def _ask_child(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         thread = threading.get_ident()
-        if thread not in self._children:
-            self._children[thread] = Child(_serve, self._start, env={"OPENBLAS_NUM_THREADS": "1"})
-        connection = self._children[thread].connection
-        try:
-            connection.send((function, arguments))
-            return connection.recv()
-        except (EOFError, OSError):
-            return self._died(self._children.pop(thread).stop(grace_seconds=5))
+        for _ in range(2):
+            try:
+                if thread not in self._children:
+                    self._children[thread] = Child(_serve, self._start, env=_ONE_THREAD)
+                    self._children[thread].connection.recv()  # Starting is not the call's time.
+                connection = self._children[thread].connection
+                connection.send((function, arguments))
+                if connection.poll(self._patience):
+                    return connection.recv()
+                self._children.pop(thread).stop()
+                ending = f"no answer in {self._patience:g} s"
+            except (EOFError, OSError):
+                if thread not in self._children:  # It could not even be started.
+                    raise
+                ending = self._children.pop(thread).stop(grace_seconds=5)
+        return self._died(ending)
 
 
 def _serve(connection: Connection, start: Callable[[], object]) -> None:
     start()
+    connection.send(None)
     while True:
         function, arguments = connection.recv()
         connection.send(function(*arguments))

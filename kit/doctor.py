@@ -13,7 +13,7 @@ from kit.cases import Hints
 from kit.child import call_in_child
 from kit.decode import cpu
 from kit.decode.codestream import CODECS
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.gpu import GPU_DECODERS, DevicePixels, GpuDecoder
 from kit.decode.header import Header
 from kit.decode.synthetic import encode_dicom, noise_pattern
@@ -79,7 +79,7 @@ def _cpu_decoder(name: str, folder: Path) -> str:
     results, path = {}, folder / "trial.dcm"
     for codec, bits in _KINDS:
         path.write_bytes(encode_dicom(noise_pattern(bits), codec, bits))
-        pixels, _ = cpu.decode(read_dicom(path), name)
+        pixels, _ = cpu.decode(read_image(path), name)
         results[codec, bits] = np.array_equal(pixels, noise_pattern(bits))
     return _exact(results)
 

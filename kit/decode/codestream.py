@@ -1,4 +1,4 @@
-"""Checking JPEG 2000 and JPEG Lossless frames, and restating them as 16-bit streams for the GPU.
+"""Checking JPEG frames of every kind, and restating lossless ones as 16-bit streams for the GPU.
 
 DALI stretches a stream of under 16 bits to the full range, and nvJPEG before 13.0.2 can return
 zeros for one. In both lossless codecs the stated precision only sets a constant, half the range,
@@ -6,6 +6,7 @@ that is added to every sample. So a stream relabelled as 16-bit decodes to the s
 a known offset, and neither fault is met.
 """
 
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kit.decode.header import check_size
 from kit.decode.scan import Scan, code_lengths
 from kit.errors import ImageError
 
@@ -22,6 +24,7 @@ END = b"\xff\xd9"
 _SOC_SIZ = b"\xff\x4f\xff\x51"
 _COD, _COC, _SOT = 0x52, 0x53, 0x90
 _SOF3, _DHT, _SOS, _DRI = 0xC3, 0xC4, 0xDA, 0xDD
+_FRAME_HEADERS = {*range(0xC0, 0xD0), 0xF7} - {_DHT, 0xC8, 0xCC}  # 0xF7 is JPEG-LS.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,17 @@ def inspect(codec: str, frame: bytes | memoryview) -> Codestream | None:
         raise ImageError("truncated or damaged stream: a marker segment is incomplete") from error
 
 
+def jpeg_shape(frame: memoryview) -> tuple[int, int]:
+    """The rows and columns that a whole JPEG or JPEG-LS frame states."""
+    stream = _up_to_end_marker(frame, "JPEG")
+    headers = [span for marker, span in _segments(stream, _SOS) if marker in _FRAME_HEADERS]
+    if len(headers) != 1:
+        raise ImageError(f"damaged JPEG stream: it has {len(headers)} frame headers")
+    rows, columns, components = struct.unpack_from(">HHB", stream[headers[0]], 5)
+    _check_components(components)
+    return rows, columns
+
+
 def _inspect_jpeg_2000(frame: memoryview) -> Codestream:
     stream, has_palette = _unbox(frame)
     stream = _up_to_end_marker(stream, JPEG_2000)
@@ -64,12 +78,18 @@ def _inspect_jpeg_2000(frame: memoryview) -> Codestream:
     right, bottom, left, top = struct.unpack_from(">4I", stream, 8)
     components, depth, step_x, step_y = struct.unpack_from(">H3B", stream, 40)
     _check_components(components)
-    position = segments[_SOT].start
+    check_size(bottom - top, right - left, "the JPEG 2000 stream is")
+    position, tiles = segments[_SOT].start, set()
     while position < len(stream) - len(END):
-        marker, length = struct.unpack_from(">H4xI", stream, position)
+        marker, tile, length = struct.unpack_from(">H2xHI", stream, position)
+        tiles.add(tile)
         if marker != 0xFF00 | _SOT or position + length > len(stream) - len(END):
             raise ImageError("truncated or damaged JPEG 2000 stream: a tile is incomplete")
         position += length or len(stream)  # 0 means "up to the end marker"
+    width, height, x, y = struct.unpack_from(">4I", stream, 24)
+    across, down = math.ceil((right - x) / (width or 1)), math.ceil((bottom - y) / (height or 1))
+    if len(tiles) != across * down:
+        raise ImageError("truncated or damaged JPEG 2000 stream: a tile is missing")
     reversible = stream[segments[_COD]][13] == 1 and _COC not in segments
     return Codestream(
         codec=JPEG_2000,

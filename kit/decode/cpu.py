@@ -6,36 +6,38 @@ from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import Decoder
-from pydicom.uid import UID, RLELossless
+from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
 
-from kit.decode.codestream import END, JPEG_LOSSLESS
-from kit.decode.dicom import Dicom, read_dicom
+from kit.decode.codestream import END
+from kit.decode.dicom import Dicom, ImageFile, read_image
+from kit.decode.png import Png, decode_png
 from kit.errors import ImageError, describe, require
 
 CPU_DECODERS: Final = ("pydicom", "dicomsdl")
 
 
 def read_pixels(path: str | os.PathLike[str]) -> NDArray[Any]:
-    """The stored values of a DICOM file: no rescale, window or inversion is applied."""
-    return decode(read_dicom(path))[0]
+    """The stored values of a DICOM or PNG file: no rescale, window or inversion is applied."""
+    return decode(read_image(path))[0]
 
 
-def decode(dicom: Dicom, decoder: str = "pydicom") -> tuple[NDArray[Any], str]:
+def decode(file: ImageFile, decoder: str = "pydicom") -> tuple[NDArray[Any], str]:
     """The stored values, and the decoder that gave them.
 
     dicomsdl gets plain lossless streams only. On others it can give wrong values or end the
     process, so they go to pydicom.
     """
-    if decoder == "dicomsdl" and not dicom.plain:
+    if isinstance(file, Png):
+        return decode_png(file), "png"
+    if decoder == "dicomsdl" and not file.plain:
         decoder = "pydicom"
     try:
-        pixels = _dicomsdl(dicom) if decoder == "dicomsdl" else _pydicom(dicom)
+        pixels = _dicomsdl(file) if decoder == "dicomsdl" else _pydicom(file)
     except Exception as error:
         raise ImageError(f"{decoder} cannot decode it ({describe(error)})") from error
-    if _ends_early(dicom, pixels):
-        raise ImageError("truncated JPEG Lossless stream: it ends before its last row")
+    if _ends_early(file, pixels):
+        raise ImageError("truncated JPEG stream: it ends before its last row")
     return pixels, decoder
 
 
@@ -57,27 +59,29 @@ def _pydicom_decoder(syntax: UID) -> Decoder:
     """A decoder of our own, so that pixels do not depend on which plugins are installed."""
     from kit.decode import imagecodecs_plugin
 
-    if not imagecodecs_plugin.is_available(syntax):
-        return get_decoder(syntax)
     decoder = Decoder(syntax)
-    decoder.add_plugin("imagecodecs", (imagecodecs_plugin.__name__, "decode_frame"))
+    if imagecodecs_plugin.is_available(syntax):
+        decoder.add_plugin("imagecodecs", (imagecodecs_plugin.__name__, "decode_frame"))
     return decoder
 
 
 def _ends_early(dicom: Dicom, pixels: NDArray[Any]) -> bool:
-    """Whether a JPEG Lossless scan was cut short and then given an end marker.
+    """Whether a JPEG scan was cut short and then given an end marker.
 
     Where counting bits does not clear the stream, it is tried again with more data behind it:
     only a decoder that ran out will read that data.
     """
     stream = dicom.stream
-    if stream is None or stream.codec != JPEG_LOSSLESS:
+    if dicom.dataset.file_meta.TransferSyntaxUID not in JPEGTransferSyntaxes:
         return False
-    if stream.scan and stream.scan.adds_up(stream.scan.row_bits(pixels)):
+    if stream and stream.scan and stream.scan.adds_up(stream.scan.row_bits(pixels)):
         return False
-    jpeg_decode, data = require("imagecodecs").jpeg8_decode, stream.widened().tobytes()
-    filler = np.random.default_rng(0).integers(0, 255, 8 * pixels.shape[1], np.uint8).tobytes()
+    jpeg_decode, data = require("imagecodecs").jpeg8_decode, bytes(dicom.frame or b"")
+    noise = np.random.default_rng(0).integers(0, 255, 8 * pixels.shape[1], np.uint8).tobytes()
+    # The cut may be where a restart marker was due.
+    filler = noise + b"".join(bytes((0xFF, marker)) + noise for marker in range(0xD0, 0xD8))
     try:
-        return not np.array_equal(jpeg_decode(data), jpeg_decode(data[:-2] + filler + END))
+        longer = jpeg_decode(data[: data.rindex(END)] + filler + END)
+        return not np.array_equal(jpeg_decode(data), longer)
     except RuntimeError:
         return True

@@ -1,23 +1,28 @@
-"""Reading a DICOM file and checking it before any decoder sees it."""
+"""Reading an image file and checking it before any decoder sees it."""
 
 import io
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pydicom
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import parse_basic_offsets, parse_fragments
-from pydicom.errors import InvalidDicomError
 
-from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS, Codestream, inspect
+from kit.decode import png
+from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS, Codestream, inspect, jpeg_shape
+from kit.decode.files import explained, parse_dicom, read_content
 from kit.decode.header import Header, read_header, tag_name
-from kit.errors import ImageError, describe
+from kit.errors import ImageError
 
-MAX_FILE_BYTES = 2**30
-_PARSED_LATER = 4096  # bytes; a longer value is not copied out of the file until it is used
+_PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
+_HTJ2K = (uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+_JPEG = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *_JPEG_2000, *_HTJ2K)
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_PADDING = 512  # bytes that some writers add to native pixels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,8 @@ class Dicom:
     content: bytes
     dataset: pydicom.Dataset
     header: Header
+    frame: memoryview | None
+    """Present for every kind of JPEG."""
     stream: Codestream | None
     """Present for JPEG 2000 and JPEG Lossless."""
 
@@ -37,48 +44,71 @@ class Dicom:
         return self.dataset.get("BitsAllocated") == (8 if self.stream.precision <= 8 else 16)
 
 
-def read_dicom(path: str | os.PathLike[str]) -> Dicom:
-    """Parse a file without decoding it. Whatever is wrong with it is an ImageError."""
+ImageFile = Dicom | png.Png
+
+
+def read_image(path: str | os.PathLike[str]) -> ImageFile:
+    """Parse a DICOM or a PNG without decoding it. Whatever is wrong with it is an ImageError."""
     path = Path(path)
-    try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise ImageError(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
-        if size == 0:
-            raise ImageError("the file is empty")
-        content = path.read_bytes()
-        dataset = pydicom.dcmread(io.BytesIO(content), defer_size=_PARSED_LATER)
-        if not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
+    with explained(path):
+        content = read_content(path)
+        if content.startswith(png.SIGNATURE) and content[128:132] != b"DICM":
+            return png.parse_png(path, content)
+        dataset = parse_dicom(io.BytesIO(content))
+        if not any(keyword in dataset for keyword in _PIXEL_TAGS):
             raise ImageError(f"truncated, or not an image: no complete {tag_name('PixelData')}")
-        header = read_header(dataset)
-        stream = _stream(content, dataset, header)
-        return Dicom(path=path, content=content, dataset=dataset, header=header, stream=stream)
-    except ImageError:
-        raise
-    except FileNotFoundError as error:
-        raise ImageError(f"missing file: {path} does not exist") from error
-    except InvalidDicomError as error:
-        raise ImageError("not a DICOM file: it has no DICM marker") from error
-    except Exception as error:  # On damaged input, pydicom raises whatever it runs into.
-        if isinstance(error, OSError) and error.strerror:
-            raise ImageError(f"cannot read the file: {error.strerror}") from error
-        raise ImageError(f"truncated or damaged DICOM file ({describe(error)})") from error
+        header, syntax = read_header(dataset), dataset.file_meta.TransferSyntaxUID
+        frame = stream = None
+        if syntax in uid.UncompressedTransferSyntaxes:
+            _check_native(content, dataset, header)
+        elif syntax in _JPEG:
+            frame = _only_frame(content, dataset)
+            stream = _checked_stream(syntax, frame, header)
+        elif syntax != uid.RLELossless:  # RLE states no size, and is decoded into our buffers.
+            raise ImageError(f"unsupported {tag_name('TransferSyntaxUID')}: {syntax.name:.80}")
+        return Dicom(
+            path=path, content=content, dataset=dataset, header=header, frame=frame, stream=stream
+        )
 
 
-def _stream(content: bytes, dataset: pydicom.Dataset, header: Header) -> Codestream | None:
-    syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax in (uid.JPEG2000Lossless, uid.JPEG2000):
-        codec = JPEG_2000
-    elif syntax in uid.JPEGTransferSyntaxes:
-        codec = JPEG_LOSSLESS
-    else:
-        return None
-    stream = inspect(codec, _only_frame(content, dataset))
-    if stream and stream.shape != (header.rows, header.columns):
+def _checked_stream(syntax: uid.UID, frame: memoryview, header: Header) -> Codestream | None:
+    """The size that the frame itself states must be the header's, which is within the limits."""
+    stream = None
+    if syntax in uid.JPEGTransferSyntaxes:
+        stream = inspect(JPEG_LOSSLESS, frame)
+    elif syntax in _JPEG_2000:
+        stream = inspect(JPEG_2000, frame)
+    elif syntax in _HTJ2K and (stream := inspect(JPEG_2000, frame)):
+        stream = replace(stream, plain=False)
+    rows, columns = stream.shape if stream else jpeg_shape(frame)
+    if (rows, columns) != (header.rows, header.columns):
         raise ImageError(
-            f"the {stream.codec} stream is {stream.shape[0]}x{stream.shape[1]}, "
+            f"the {stream.codec if stream else 'JPEG'} stream is {rows}x{columns}, "
             f"but the header says {header.rows}x{header.columns}"
         )
     return stream
+
+
+def _check_native(content: bytes, dataset: pydicom.Dataset, header: Header) -> None:
+    """With the wrong Columns, a longer value would still decode: to a sheared image."""
+    keyword = next(keyword for keyword in _PIXEL_TAGS if keyword in dataset)
+    element = dataset.get_item(keyword, keep_deferred=True)
+    start, length = (
+        (element.value_tell, element.length) if isinstance(element, RawDataElement) else (0, 0)
+    )
+    if length == _UNDEFINED_LENGTH:
+        raise ImageError(f"it is compressed, but {tag_name('TransferSyntaxUID')} does not say how")
+    if dataset.file_meta.TransferSyntaxUID != uid.DeflatedExplicitVRLittleEndian:
+        length = min(length, len(content) - start)
+    if not (bits := dataset.get("BitsAllocated")):
+        raise ImageError(f"damaged header: it has no {tag_name('BitsAllocated')}")
+    needed = (header.rows * header.columns * bits + 7) // 8
+    one_line = min(header.rows, header.columns) * bits // 8
+    if not needed <= length < needed + max(_PADDING, one_line):
+        raise ImageError(
+            f"{'truncated' if length < needed else 'damaged'} file: {tag_name(keyword)} has "
+            f"{length:,} bytes, but {header.rows}x{header.columns} at {bits} bits takes {needed:,}"
+        )
 
 
 def _only_frame(content: bytes, dataset: pydicom.Dataset) -> memoryview:

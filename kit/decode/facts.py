@@ -10,7 +10,8 @@ from pydicom import Dataset
 from pydicom.datadict import dictionary_description
 from pydicom.multival import MultiValue
 
-from kit.decode.dicom import Dicom
+from kit.decode.dicom import ImageFile
+from kit.decode.png import Png
 
 _SHOWN = (
     "PhotometricInterpretation",
@@ -32,15 +33,19 @@ _SHOWN = (
 _LONGEST = 120  # characters
 
 
-def header_facts(dicom: Dicom) -> dict[str, str]:
-    header, dataset = dicom.header, dicom.dataset
-    facts = {
-        "Rows x Columns": f"{header.rows} x {header.columns}",
+def header_facts(file: ImageFile) -> dict[str, str]:
+    header = file.header
+    facts = {"Rows x Columns": f"{header.rows} x {header.columns}"}
+    if isinstance(file, Png):
+        return facts | {"Format": f"{header.bits_stored}-bit PNG"}
+    dataset = file.dataset
+    facts |= {
         "Transfer Syntax": dataset.file_meta.TransferSyntaxUID.name,
         "Bits Stored": f"{header.bits_stored}, {'signed' if header.signed else 'unsigned'}",
         "Rescale": f"slope {header.slope:g}, intercept {header.intercept:g}",
     }
     facts |= {dictionary_description(keyword): _text(dataset, keyword) for keyword in _SHOWN}
+    facts["Modality LUT Sequence"] = "used in place of the rescale" * bool(header.modality_lut)
     facts["VOI LUT Sequence"] = f"{len(header.luts)} table(s)" * bool(header.luts)
     return {name: text[:_LONGEST] for name, text in facts.items() if text}
 

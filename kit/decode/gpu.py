@@ -16,7 +16,7 @@ from kit.decode import codestream, synthetic
 from kit.decode.codestream import Bytes
 from kit.decode.cpu import read_pixels
 from kit.decode.dali import Dali
-from kit.decode.dicom import Dicom
+from kit.decode.dicom import Dicom, ImageFile
 from kit.decode.header import Header
 from kit.decode.nvimgcodec import NvImageCodec
 from kit.decode.scan import Scan
@@ -43,9 +43,9 @@ class Encoded:
     scan: Scan | None
 
     @classmethod
-    def of(cls, dicom: Dicom) -> "Encoded":
+    def of(cls, dicom: ImageFile) -> "Encoded":
+        assert isinstance(dicom, Dicom) and dicom.stream
         stream, header = dicom.stream, dicom.header
-        assert stream is not None
         return cls(
             path=dicom.path,
             header=header,

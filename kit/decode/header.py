@@ -8,7 +8,7 @@ from pydicom.datadict import dictionary_description
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
-from kit.decode.voi import Lut, Window, read_luts, read_windows
+from kit.decode.voi import Lut, Window, read_lut, read_luts, read_windows
 from kit.errors import ImageError
 
 # Under this side, the sum of a line's squared grey levels fits 32 bits.
@@ -28,7 +28,8 @@ class Header:
     windows: tuple[Window, ...] = ()
     luts: tuple[Lut, ...] = ()
     laterality: str = ""
-    has_modality_lut: bool = False
+    modality_lut: Lut | None = None
+    """It stands in for the slope and the intercept."""
 
 
 def tag_name(keyword: str) -> str:
@@ -44,11 +45,7 @@ def read_header(dataset: Dataset) -> Header:
     if (frames := _number(dataset, "NumberOfFrames", 1)) > 1:
         raise ImageError(f"not a single frame: {tag_name('NumberOfFrames')} is {frames:g}")
     rows, columns = int(_number(dataset, "Rows", 0)), int(_number(dataset, "Columns", 0))
-    if min(rows, columns) < 1 or max(rows, columns) > MAX_SIDE or rows * columns > MAX_PIXELS:
-        raise ImageError(
-            f"{tag_name('Rows')} and {tag_name('Columns')} give {rows}x{columns}; the limits "
-            f"are 1 to {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels"
-        )
+    check_size(rows, columns, f"{tag_name('Rows')} and {tag_name('Columns')} give")
     bits_stored = int(_number(dataset, "BitsStored", 16))
     if not 1 <= bits_stored <= 64:
         raise ImageError(f"{tag_name('BitsStored')} is {bits_stored}")
@@ -63,8 +60,28 @@ def read_header(dataset: Dataset) -> Header:
         windows=read_windows(dataset),
         luts=read_luts(dataset),
         laterality=str(dataset.get("ImageLaterality") or dataset.get("Laterality") or "").upper(),
-        has_modality_lut=bool(dataset.get("ModalityLUTSequence")),
+        modality_lut=_modality_lut(dataset),
     )
+
+
+def check_size(rows: int, columns: int, source: str) -> None:
+    if min(rows, columns) < 1 or max(rows, columns) > MAX_SIDE or rows * columns > MAX_PIXELS:
+        raise ImageError(
+            f"{source} {rows}x{columns}; the limits are 1 to {MAX_SIDE:,} a side and "
+            f"{MAX_PIXELS:,} pixels"
+        )
+
+
+def _modality_lut(dataset: Dataset) -> Lut | None:
+    """A window can be done without. This table cannot: it says what the values mean."""
+    items = dataset.get("ModalityLUTSequence")
+    if not items or not any(items[0].get(keyword) for keyword in ("LUTDescriptor", "LUTData")):
+        return None
+    if not (lut := read_lut(items[0], dataset)).entries:
+        raise ImageError(f"{tag_name('ModalityLUTSequence')} is damaged")
+    signed = dataset.get("PixelRepresentation") == 1  # Writers often get US and SS wrong here.
+    first = (lut.first + 2**15) % 2**16 - 2**15 if signed else lut.first % 2**16
+    return Lut(first=first, entries=lut.entries)
 
 
 def _number(dataset: Dataset, keyword: str, default: float) -> float:

@@ -42,14 +42,14 @@ def read_windows(dataset: Dataset) -> tuple[Window, ...]:
 
 
 def read_luts(dataset: Dataset) -> tuple[Lut, ...]:
-    little_endian = dataset.original_encoding[1] is not False
-    luts = []
-    for item in dataset.get("VOILUTSequence") or ():
-        try:
-            luts.append(_lut(item, little_endian=little_endian))
-        except Exception:  # pydicom parses a value when it is used, and raises whatever it meets.
-            luts.append(Lut(first=0, entries=b""))
-    return tuple(luts)
+    return tuple(read_lut(item, dataset) for item in dataset.get("VOILUTSequence") or ())
+
+
+def read_lut(item: Dataset, dataset: Dataset) -> Lut:
+    try:
+        return _lut(item, little_endian=dataset.original_encoding[1] is not False)
+    except Exception:  # pydicom parses a value when it is used, and raises whatever it meets.
+        return Lut(first=0, entries=b"")
 
 
 def _numbers(dataset: Dataset, keyword: str) -> list[float]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kit.cases import Case
 from kit.decode.cpu import decode
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.facts import header_facts
 from kit.decode.header import Header
 from kit.errors import ImageError, describe
@@ -47,14 +47,14 @@ class Glance:
 
 
 def whole(case: Case) -> Decoded:
-    dicom = read_dicom(case.path)
+    dicom = read_image(case.path)
     pixels = decode(dicom)[0]
     preview, histogram = previews.as_stored(pixels), previews.histogram(pixels)
     return Decoded(pixels, dicom.header, header_facts(dicom), preview, histogram)
 
 
 def glance(case: Case, recipe: Recipe) -> Glance:
-    dicom = read_dicom(case.path)
+    dicom = read_image(case.path)
     windowed = Windowed(decode(dicom)[0], dicom.header, recipe)
     stages = windowed.place(recipe, case.hints)
     return Glance(

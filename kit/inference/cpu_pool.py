@@ -13,7 +13,7 @@ import cv2
 from kit.cases import Case
 from kit.child import ChildPool
 from kit.decode.cpu import decode
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.errors import ImageError, describe
 from kit.inference.stages import Clock
 from kit.preprocess.cpu import preprocess
@@ -38,11 +38,15 @@ class Loaded:
         return cls(images=images, note="; ".join(filter(None, notes)), **facts)
 
 
-def decoding_pool(size: int, failed: Callable[[str], Any]) -> ChildPool:
+def decoding_pool(
+    size: int, failed: Callable[[str], Any], patience: float | None = None
+) -> ChildPool:
     """`failed` makes a file's result from the reason that it has none."""
-    return ChildPool(
-        size, _one_thread, lambda ending: failed(f"the process decoding it died ({ending})")
-    )
+
+    def died(ending: str) -> Any:
+        return failed(f"set aside: two processes died or hung decoding it ({ending})")
+
+    return ChildPool(size, _one_thread, died, patience)
 
 
 def _one_thread() -> None:
@@ -52,9 +56,10 @@ def _one_thread() -> None:
 class CpuPool:
     """Children start when first needed, so a run that stays on the GPU has none."""
 
-    def __init__(self, size: int, decoder: str) -> None:
+    def __init__(self, size: int, decoder: str, patience: float | None = None) -> None:
+        """`patience` is the seconds that a file may take."""
         self.decoder = decoder
-        self._pool = decoding_pool(size, lambda reason: Loaded(error=reason))
+        self._pool = decoding_pool(size, lambda reason: Loaded(error=reason), patience)
 
     def submit(self, case: Case, recipes: Sequence[Recipe]) -> Future[Loaded]:
         """With no recipe, the file is only decoded."""
@@ -68,12 +73,12 @@ def _load(case: Case, decoder: str, recipes: Sequence[Recipe]) -> Loaded:
     clock, used, inputs = Clock(), "", {}
     try:
         with clock("read"):
-            dicom = read_dicom(case.path)
+            file = read_image(case.path)
         with clock("decode"):
-            pixels, used = decode(dicom, decoder)
+            pixels, used = decode(file, decoder)
         for recipe in recipes:
             with clock("preprocess"):
-                inputs[recipe] = preprocess(pixels, dicom.header, recipe, case.hints)
+                inputs[recipe] = preprocess(pixels, file.header, recipe, case.hints)
     except (ImageError, MemoryError, cv2.error) as error:
         return Loaded(decoder=used, error=describe(error), stage_seconds=clock.seconds)
     return Loaded.of(inputs, decoder=used, stage_seconds=clock.seconds)

@@ -10,7 +10,7 @@ from functools import partial
 from kit.cases import Case
 from kit.child import Attempt
 from kit.decode.cpu import CPU_DECODERS
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.gpu import GPU_DECODERS, DevicePixels, Encoded, GpuDecoder
 from kit.errors import ImageError, UnavailableError, require
 from kit.inference.cpu_pool import CpuPool, Loaded
@@ -150,7 +150,7 @@ class Loader:
 
 def _read_for_gpu(case: Case) -> Item:
     try:
-        dicom = read_dicom(case.path)
+        dicom = read_image(case.path)
     except ImageError as error:
         return Item(case, Loaded(error=str(error)))
     return Item(case, Encoded.of(dicom) if dicom.plain else None)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kit.cases import Hints
 from kit.decode.cpu import decode
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.header import Header
 from kit.errors import InputError
 from kit.fields import convert
@@ -39,7 +39,7 @@ def prepare_image(
     corners = None if box is None else tuple(convert("box", value, float) for value in box)
     if corners is not None and len(corners) != 4:
         raise InputError(f"box must be x0, y0, x1, y1, got {box!r}")
-    dicom, hints = read_dicom(path), Hints(laterality.strip().upper(), corners)
+    dicom, hints = read_image(path), Hints(laterality.strip().upper(), corners)
     return preprocess(decode(dicom)[0], dicom.header, recipe or Recipe(), hints)[0]
 
 

@@ -25,7 +25,7 @@ def grey_table(
     """The grey level of each stored value from `low` to `high`, and a note if one is due.
 
     `occurring` lists the values that the image holds. It is called only in the rare case that
-    rounding or a VOI table lifts an inner value beyond both ends, when min-max depends on whether
+    rounding or a lookup table lifts an inner value beyond both ends, when min-max depends on whether
     it occurs.
     """
 
@@ -52,16 +52,16 @@ def _to_grey(
     recipe: Recipe,
     extremes: Callable[[Floats], tuple[np.float32, np.float32]],
 ) -> tuple[Grey, str]:
-    if header.has_modality_lut:
-        raise ImageError(f"{tag_name('ModalityLUTSequence')} is not supported")
     if values.min() == values.max():
         raise ImageError(f"blank image: every pixel is {values.flat[0]:g}")
-    shown = values * header.slope + header.intercept
+    lut = header.modality_lut
+    shown = _look_up(values, lut) if lut else values * header.slope + header.intercept
     darkest, brightest = extremes(shown)
     if not np.isfinite(brightest - darkest):
         raise ImageError("the image has values that are not finite")
     if darkest == brightest:
-        raise ImageError(f"blank image after {tag_name('RescaleSlope')} {header.slope:g}")
+        slope = f"{tag_name('RescaleSlope')} {header.slope:g}"
+        raise ImageError(f"blank image after {tag_name('ModalityLUTSequence') if lut else slope}")
 
     voi, notes = _choose_voi(header, recipe)
     if voi:
@@ -102,11 +102,15 @@ def _choose_voi(header: Header, recipe: Recipe) -> tuple[Window | Lut | None, li
     return None, notes
 
 
+def _look_up(values: Floats, lut: Lut) -> Floats:
+    entries = np.frombuffer(lut.entries or bytes(2), np.uint16).astype(np.float32)
+    return entries[(values - lut.first).clip(0, len(entries) - 1).astype(np.int32)]
+
+
 def _apply_voi(values: Floats, voi: Window | Lut, white: float) -> NDArray[Any]:
     """The VOI functions of DICOM PS3.3 C.11.2.1. A senseless one makes everything black."""
     if isinstance(voi, Lut):
-        entries = np.frombuffer(voi.entries or bytes(2), np.uint16).astype(np.float32)
-        return entries[(values - voi.first).clip(0, len(entries) - 1).astype(np.int32)]
+        return _look_up(values, voi)
     if not voi.sensible:
         return np.zeros_like(values)
     if voi.function == "SIGMOID":

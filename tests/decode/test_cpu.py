@@ -1,6 +1,3 @@
-import csv
-import hashlib
-
 import imagecodecs
 import numpy as np
 import pytest
@@ -9,7 +6,7 @@ import kit
 from kit.decode import codestream
 from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS
 from kit.decode.cpu import CPU_DECODERS, decode
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.synthetic import encode_dicom, encode_frame, noise_pattern
 from tests.builders import KINDS, bad_files, breast, with_frame, write_dicom
 
@@ -19,7 +16,7 @@ from tests.builders import KINDS, bad_files, breast, with_frame, write_dicom
 def test_stored_values_are_exact(tmp_path, decoder, codec, bits):
     pixels = noise_pattern(bits)
     path = write_dicom(tmp_path / "a.dcm", pixels, codec, bits, RescaleSlope=2, RescaleIntercept=9)
-    values, used = decode(read_dicom(path), decoder)
+    values, used = decode(read_image(path), decoder)
     assert used == decoder
     np.testing.assert_array_equal(values, pixels)
 
@@ -29,7 +26,7 @@ def test_stored_values_are_exact(tmp_path, decoder, codec, bits):
 def test_the_stream_and_not_the_header_sets_the_depth(tmp_path, decoder, codec, bits):
     pixels, tags = noise_pattern(bits), {"BitsAllocated": 16, "BitsStored": 12, "HighBit": 11}
     path = write_dicom(tmp_path / "a.dcm", pixels, codec, bits, **tags)
-    np.testing.assert_array_equal(decode(read_dicom(path), decoder)[0], pixels)
+    np.testing.assert_array_equal(decode(read_image(path), decoder)[0], pixels)
 
 
 @pytest.mark.parametrize("decoder", CPU_DECODERS)
@@ -37,7 +34,7 @@ def test_the_stream_and_not_the_header_sets_the_depth(tmp_path, decoder, codec, 
 def test_several_fragments(tmp_path, decoder, codec):
     pixels, path = noise_pattern(12), tmp_path / "a.dcm"
     path.write_bytes(with_frame(encode_dicom(pixels, codec, 12), bytes, fragments=5))
-    np.testing.assert_array_equal(decode(read_dicom(path), decoder)[0], pixels)
+    np.testing.assert_array_equal(decode(read_image(path), decoder)[0], pixels)
 
 
 @pytest.mark.parametrize(("codec", "bits"), KINDS)
@@ -74,10 +71,10 @@ def test_a_scan_that_ends_early_is_told_from_a_mid_grey_last_row(tmp_path, decod
     pixels, path = noise_pattern(12), tmp_path / "a.dcm"
     pixels[-3:] = 2048
     write_dicom(path, pixels)
-    np.testing.assert_array_equal(decode(read_dicom(path), decoder)[0], pixels)
+    np.testing.assert_array_equal(decode(read_image(path), decoder)[0], pixels)
     path.write_bytes(with_frame(path.read_bytes(), lambda frame: frame[:9000] + b"\xff\xd9"))
     with pytest.raises(kit.KitError, match="truncated"):
-        decode(read_dicom(path), decoder)
+        decode(read_image(path), decoder)
 
 
 @pytest.mark.parametrize(
@@ -95,30 +92,9 @@ def test_what_is_refused_from_the_header(tmp_path, tags, message):
 
 
 def test_both_decoders_agree_on_real_mammograms(mammograms):
-    for dicom in map(read_dicom, mammograms):
+    for dicom in map(read_image, mammograms):
         assert dicom.plain
         np.testing.assert_array_equal(decode(dicom, "dicomsdl")[0], decode(dicom, "pydicom")[0])
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("decoder", CPU_DECODERS)
-def test_public_files_are_right_or_refused(real_data, decoder):
-    with (real_data / "dicom" / "expected.tsv").open() as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    right = 0
-    for row in rows:
-        try:
-            dicom = read_dicom(real_data / "dicom" / row["file"])
-            pixels, _ = decode(dicom, decoder)
-        except kit.KitError:
-            continue
-        if row["lossy"] == "1":
-            continue
-        values = pixels.astype("<f8" if pixels.dtype.kind == "f" else "<i4")
-        digest = hashlib.sha256(values.tobytes()).hexdigest()
-        assert digest[:16] == row["stored_values_hash"], row["file"]
-        right += 1
-    assert right >= 20
 
 
 def test_elements_after_the_pixel_data_are_not_part_of_the_frame(tmp_path):

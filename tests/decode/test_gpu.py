@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kit
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.gpu import GPU_DECODERS, Encoded, GpuDecoder
 from kit.decode.synthetic import noise_pattern
 from tests.builders import KINDS, bad_files, breast, with_frame, write_dicom
@@ -16,7 +16,7 @@ def decoder(request):
 
 
 def decode(decoder, paths):
-    return decoder.decode([Encoded.of(read_dicom(path)) for path in paths])
+    return decoder.decode([Encoded.of(read_image(path)) for path in paths])
 
 
 def test_every_depth_of_both_codecs_in_one_batch(decoder, tmp_path):

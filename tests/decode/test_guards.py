@@ -7,7 +7,7 @@ import pytest
 import kit
 from kit.decode import gpu
 from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.synthetic import noise_pattern
 from tests.builders import KINDS, write_dicom
 
@@ -43,7 +43,7 @@ def encoded(tmp_path):
     def build(seed=0, codec=JPEG_LOSSLESS, bits=12, pixels=None):
         pixels = noise_pattern(bits, SHAPE, seed) if pixels is None else pixels
         path = write_dicom(tmp_path / f"{seed}{codec}{bits}.dcm", pixels, codec, bits)
-        return gpu.Encoded.of(read_dicom(path))
+        return gpu.Encoded.of(read_image(path))
 
     return build
 

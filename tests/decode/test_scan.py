@@ -6,7 +6,7 @@ import pytest
 
 import kit
 from kit.decode.codestream import END, JPEG_LOSSLESS, inspect
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.survey import Surveyor
 from kit.decode.synthetic import encode_dicom, encode_frame, noise_pattern
 from tests.builders import breast, with_frame
@@ -42,7 +42,7 @@ def test_restart_intervals(cupy):
 
 
 def test_real_scans_add_up(mammograms):
-    scans = {path: scan for path in mammograms if (scan := read_dicom(path).stream.scan)}
+    scans = {path: scan for path in mammograms if (scan := read_image(path).stream.scan)}
     assert len(scans) == 4
     for path, scan in scans.items():
         assert scan.adds_up(scan.row_bits(kit.read_pixels(path)))

@@ -10,7 +10,7 @@ import pytest
 import kit
 from kit.cases import Hints
 from kit.cli import main
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.voi import Window
 from kit.preprocess import previews
 from kit.preprocess.cpu import encode_image
@@ -33,7 +33,7 @@ def file(tmp_path, monkeypatch):
 
 
 def windowed(path, recipe=None, trial=None):
-    return Windowed(kit.read_pixels(path), read_dicom(path).header, recipe or kit.Recipe(), trial)
+    return Windowed(kit.read_pixels(path), read_image(path).header, recipe or kit.Recipe(), trial)
 
 
 def as_drawn(image):

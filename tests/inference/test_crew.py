@@ -1,4 +1,4 @@
-import os
+import signal
 import threading
 import time
 
@@ -9,17 +9,24 @@ import kit
 from kit.cases import read_cases
 from kit.devices import Gpu
 from kit.inference import crew
-from kit.inference.cpu_pool import CpuPool
+from kit.inference.cpu_pool import CpuPool, decoding_pool
 from kit.inference.messages import Task
 from kit.inference.stages import ahead
 from tests.builders import SMALL, good_rows, write_data
 
 RECIPE = kit.Recipe(**SMALL)
+OLDER = set()
+
+
+@pytest.fixture(autouse=True)
+def leave_other_tests_children_alone():
+    OLDER.update(psutil.Process().children())  # The explorer keeps its decoders.
 
 
 def children():
     """Workers and decoders, with any that is dead but not yet reaped, and so has no command."""
-    commands = {p: p.as_dict(["cmdline"])["cmdline"] for p in psutil.Process().children()}
+    ours = set(psutil.Process().children()) - OLDER
+    commands = {p: p.as_dict(["cmdline"])["cmdline"] for p in ours}
     return [p for p, words in commands.items() if words is None or "popen_loky" in " ".join(words)]
 
 
@@ -77,16 +84,23 @@ def test_an_interrupt_stops_the_workers(tmp_path):
     assert not children()
 
 
-def test_a_decoder_that_dies_costs_one_file(tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_decoder_that_dies_or_hangs_once_costs_nothing(tmp_path, how):
     (case,) = read_cases(write_data(tmp_path, good_rows(1)))
-    pool = CpuPool(1, "dicomsdl")
+    pool = CpuPool(1, "dicomsdl", patience=1.5)
     assert not pool.submit(case, (RECIPE,)).result().error
     (child,) = children()
-    child.suspend()
-    doomed, following = pool.submit(case, (RECIPE,)), pool.submit(case, (RECIPE,))
-    os.kill(child.pid, 9)
-    assert "died (SIGKILL)" in doomed.result().error
-    assert following.result().images[RECIPE].shape == (96, 64)
+    child.send_signal(how)
+    assert pool.submit(case, (RECIPE,)).result().images[RECIPE].shape == (96, 64)
+    pool.close()
+    assert not children()
+
+
+def test_a_file_that_ends_two_decoders_is_set_aside():
+    pool = decoding_pool(1, str)
+    doomed, following = pool.submit(signal.raise_signal, signal.SIGKILL), pool.submit(abs, -3)
+    assert doomed.result() == "set aside: two processes died or hung decoding it (SIGKILL)"
+    assert following.result() == 3
     pool.close()
 
 

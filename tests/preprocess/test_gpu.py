@@ -8,7 +8,7 @@ import pytest
 
 import kit
 from kit.cases import Hints
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.decode.gpu import DevicePixels
 from kit.decode.header import Header
 from kit.decode.voi import Lut, Window
@@ -36,7 +36,7 @@ def assert_same_as_cpu(cupy, pixels, recipe, header=None, hints=Hints()):
 
 def test_real_mammograms(cupy, mammograms):
     for path in mammograms:
-        pixels, header = kit.read_pixels(path), read_dicom(path).header
+        pixels, header = kit.read_pixels(path), read_image(path).header
         for recipe in (
             kit.Recipe(),
             kit.Recipe(clahe=True, equalize=True, image_format="png"),

@@ -6,7 +6,7 @@ import pytest
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 import kit
-from kit.decode.dicom import read_dicom
+from kit.decode.dicom import read_image
 from kit.preprocess.cpu import to_grey
 from tests.builders import write_dicom
 
@@ -24,7 +24,7 @@ def table(entries, first=0, bits=12, as_bytes=True):
 
 
 def shown(path, **keys):
-    return to_grey(kit.read_pixels(path), read_dicom(path).header, kit.Recipe(**keys))
+    return to_grey(kit.read_pixels(path), read_image(path).header, kit.Recipe(**keys))
 
 
 def assert_as_pydicom(path, window, index=0):
