@@ -1,6 +1,7 @@
 """The jobs that have a notebook and a demo: `infer`, `prepare` and `build_engines`."""
 
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,42 +9,53 @@ from pathlib import Path
 from typing import Any
 
 from kit import demo
-from kit.atomic import make_output_folder
-from kit.cases import IMAGE_COLUMNS, choose_split, read_cases
+from kit.archive import find_cases
 from kit.child import call_in_child, printer
 from kit.errors import InputError
 from kit.fields import from_json
+from kit.inference.budget import deadline_for
+from kit.inference.job import Job
 from kit.inference.messages import Task
+from kit.inference.output import remove_partial_files, sole_use_of
 from kit.inference.report import summary, write_results
-from kit.inference.run import Run, carry_out
+from kit.inference.run import Run
 from kit.models.ensemble import read_ensemble
 from kit.models.tensorrt.ahead import BuiltEngine, EngineSettings, build_all
 from kit.preprocess.boxes import cases_for
 from kit.preprocess.folder import agreed_recipe, claim_folder
 from kit.preprocess.recipe import Recipe
-from kit.settings import PrepareSettings, Settings
+from kit.settings import LoadSettings, PrepareSettings, Settings
 
 
 def infer(settings: Settings, *, check: bool = True, quiet: bool = False) -> Run:
-    """Score a data folder into submission.csv, images.csv and report.json.
+    """Score a data folder or an archive into submission.csv, images.csv and report.json.
 
     With neither `data_dir` nor `model_dir`, it runs the demo. The files are written even when
     the run fails; `check=False` leaves raising RunError to `Run.check`.
     """
-    if settings.data_dir and not settings.model_dir:
+    started = time.monotonic()
+    if settings.sources and not settings.model_dir:
         raise InputError(
             "there is data but no models: set MODEL_DIR (--models) to a folder with "
             "ensemble.json, or to the word demo to try the pipeline with toy models"
         )
-    if not settings.data_dir and settings.model_dir not in ("", demo.NAME):
-        raise InputError("there are models but no data: set DATA_DIR to a folder with test.csv")
-    with demo.model_folder(settings.model_dir) as models, _data_folder(settings.data_dir) as data:
-        cases, ensemble = read_cases(data), read_ensemble(models)
-        cases = cases_for(ensemble.recipes, cases, data, settings.boxes)
-        make_output_folder(Path(settings.output_dir).expanduser())
-        task = Task("score", early_stop=settings.early_stop)
-        run = carry_out(task, cases, settings, ensemble.recipe, ensemble, quiet=quiet)
-    return _conclude(run, check=check, quiet=quiet)
+    if not settings.sources and settings.model_dir not in ("", demo.NAME):
+        raise InputError("there are models but no data: set DATA_DIR to a folder of DICOMs")
+    with demo.model_folder(settings.model_dir) as models, _data(settings) as sources:
+        ensemble, output = read_ensemble(models), _output(settings)
+        cases = find_cases(sources, scoring=True, output=output, say=printer(quiet=quiet))
+        cases = cases_for(ensemble.recipes, cases, sources[0], settings.boxes)
+        with sole_use_of(output):
+            job = Job(
+                Task("score", early_stop=settings.early_stop),
+                settings,
+                ensemble.recipe,
+                ensemble,
+                journal_in=output if settings.sources else None,
+                deadline=deadline_for(started, settings.time_budget, len(cases)),
+                quiet=quiet,
+            )
+            return _conclude(job.carry_out(cases), check=check, quiet=quiet)
 
 
 def prepare(
@@ -58,14 +70,16 @@ def prepare(
     `recipe` is whole, or some of its keys. Beside a `recipe_file`, it must not contradict that.
     """
     recipe = _recipe(recipe or {}, settings.recipe_file)
-    output = Path(settings.output_dir).expanduser().absolute()
-    with _data_folder(settings.data_dir) as data:
-        cases = read_cases(data, choose_split(data, settings.split), IMAGE_COLUMNS)
-        cases = cases_for([recipe], cases, data, settings.boxes)
-        make_output_folder(output)
-        claim_folder(output, recipe)
-        run = carry_out(Task("prepare", folder=output), cases, settings, recipe, quiet=quiet)
-    return _conclude(run, check=check, quiet=quiet)
+    output, say = _output(settings), printer(quiet=quiet)
+    with _data(settings) as sources:
+        cases = find_cases(sources, scoring=False, split=settings.split, output=output, say=say)
+        cases = cases_for([recipe], cases, sources[0], settings.boxes)
+        with sole_use_of(output):
+            claim_folder(output, recipe)
+            remove_partial_files(output / name for name in {case.patient_id for case in cases})
+            task, journal_in = Task("prepare", folder=output), output if settings.sources else None
+            job = Job(task, settings, recipe, journal_in=journal_in, quiet=quiet)
+            return _conclude(job.carry_out(cases), check=check, quiet=quiet)
 
 
 def build_engines(settings: EngineSettings, *, quiet: bool = False) -> list[BuiltEngine]:
@@ -90,10 +104,13 @@ def _recipe(given: Recipe | Mapping[str, Any], file: str) -> Recipe:
     return from_json(Recipe, given, "recipe")
 
 
+def _output(settings: LoadSettings) -> Path:
+    return Path(settings.output_dir).expanduser().absolute()
+
+
 def _conclude(run: Run, *, check: bool, quiet: bool) -> Run:
-    output = Path(run.settings.output_dir).expanduser().absolute()
-    settings = replace(run.settings, output_dir=str(output))
-    run = replace(run, settings=settings, demo_data=not settings.data_dir)
+    settings = replace(run.settings, output_dir=str(_output(run.settings)))
+    run = replace(run, settings=settings, demo_data=not settings.sources)
     write_results(run)
     if not quiet:
         print(summary(run), flush=True)
@@ -103,10 +120,10 @@ def _conclude(run: Run, *, check: bool, quiet: bool) -> Run:
 
 
 @contextmanager
-def _data_folder(name: str) -> Iterator[Path]:
-    if name:
-        yield Path(name).expanduser()
+def _data(settings: LoadSettings) -> Iterator[list[Path]]:
+    if settings.sources:
+        yield settings.sources
         return
     with tempfile.TemporaryDirectory(prefix="kit-demo-") as folder:
         demo.write_data(Path(folder))
-        yield Path(folder)
+        yield [Path(folder)]

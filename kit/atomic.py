@@ -5,6 +5,9 @@ from pathlib import Path
 
 from kit.errors import InputError
 
+STATE_FOLDER = ".kit-journal"
+"""In an output folder, it holds the lock and the journals."""
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -21,6 +24,6 @@ def make_output_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         probe.touch()
-        probe.unlink()
+        probe.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write to the output folder {folder}: {error.strerror}") from error

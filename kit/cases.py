@@ -1,5 +1,6 @@
 """The table of images: test.csv or train.csv."""
 
+import os
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -23,27 +24,50 @@ class Hints:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """What a header said of a file that no table names."""
+
+    study_id: str
+    skip: str = ""
+    fault: str = ""
+    remark: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Case:
-    """One row of the table. Ids are text, so 007 stays 007."""
+    """One row of a table, or one file of an archive. Ids are text, so 007 stays 007."""
 
     patient_id: str
     image_id: str
     path: str
     view: str = ""
     prediction_id: str = ""
+    """Its breast. In an archive, a file that is no mammogram has none."""
     hints: Hints = Hints()
+    origin: Origin | None = None
 
     @property
     def key(self) -> tuple[str, str]:
         return self.patient_id, self.image_id
 
+    @property
+    def name(self) -> str:
+        """What a user knows it by."""
+        return self.path if self.origin else "/".join(self.key)
+
 
 def choose_split(folder: Path, split: str = "auto") -> str:
     if split != "auto":
         return split
-    has_train = (folder / "train.csv").is_file()
-    has_test = (folder / "test.csv").is_file()
+    has_train, has_test = (table_of(folder, name).is_file() for name in ("train", "test"))
     return "train" if has_train and ((folder / "train_images").is_dir() or not has_test) else "test"
+
+
+def table_of(folder: Path, split: str) -> Path:
+    """In whatever letter case it was saved."""
+    if (path := folder / f"{split}.csv").exists():
+        return path
+    return next((each for each in folder.glob("*.*") if each.name.lower() == path.name), path)
 
 
 def read_cases(
@@ -55,7 +79,7 @@ def read_cases(
 
 def open_table(folder: Path, split: str, columns: tuple[str, ...]) -> tuple[Table, Path]:
     """A split's table, and the folder of its images."""
-    path, images = folder / f"{split}.csv", (folder / f"{split}_images").absolute()
+    path, images = table_of(folder, split), (folder / f"{split}_images").absolute()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; expected one with {path.name} in it")
     return read_table(path, columns), images
@@ -64,12 +88,13 @@ def open_table(folder: Path, split: str, columns: tuple[str, ...]) -> tuple[Tabl
 def cases_in(
     table: Table, images: Path, columns: tuple[str, ...], suffix: str = "dcm"
 ) -> list[Case]:
-    """One for each row of the table, in its order."""
+    """One for each row of the table, in its order. A column `path` names its original file."""
     cases, folder = [], str(images)
     seen: dict[tuple[str, str], str] = {}
     coded = cache(code)  # A table has few views and sides, and tens of thousands of rows.
     hints_for = cache(lambda side: Hints(code(side)))
-    for where, cells in table.records((*columns, "laterality")):
+    paths = table.column("path") if suffix == "dcm" else [""] * len(table.rows)
+    for (where, cells), named in zip(table.records((*columns, "laterality")), paths, strict=True):
         hints, view = hints_for(cells.pop("laterality")), coded(cells.pop("view", ""))
         for column, value in cells.items():
             if not value:
@@ -81,7 +106,8 @@ def cases_in(
             dotted = any(mark in cells[key] for key in IMAGE_COLUMNS for mark in ".,")
             if dotted and not Path(_path(folder, cells, suffix)).exists():
                 cells |= {k: unformatted_id(cells[k], f"{where}: {k}") for k in IMAGE_COLUMNS}
-        case = Case(path=_path(folder, cells, suffix), view=view, hints=hints, **cells)
+        path = path_in(table.path.parent, named, where) if named else _path(folder, cells, suffix)
+        case = Case(path=path, view=view, hints=hints, origin=None, **cells)
         if seen.setdefault(case.key, where) != where:
             raise InputError(
                 f"{where}: image_id {case.image_id} of patient_id {case.patient_id} "
@@ -94,6 +120,16 @@ def cases_in(
 def check_file_name(text: str, where: str) -> None:
     if re.search(r"^\.\.?$|[/\\:\x00-\x1f]", text):
         raise InputError(f"{where} {text!r} is not a file name")
+
+
+def path_in(folder: Path, text: str, where: str) -> str:
+    """An absolute path is taken as it is. A relative one must stay in its folder."""
+    path = Path(os.path.normpath(text.replace("\\", "/")))
+    if "\0" in text:
+        raise InputError(f"{where}: path {text[:80]!r} is not a file name")
+    if path.parts[:1] == (os.pardir,):
+        raise InputError(f"{where}: path {text!r} leads out of {folder}; give it in full")
+    return str(folder.absolute() / path)
 
 
 def code(text: str) -> str:

@@ -19,7 +19,7 @@ from kit.preprocess.recipe import Recipe
 from kit.settings import BenchSettings, PrepareSettings, Settings
 
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
-    "infer": ("score a data folder into submission.csv", (Settings,)),
+    "infer": ("score a data folder or an archive into submission.csv", (Settings,)),
     "prepare": ("write model inputs to a folder, for training", (PrepareSettings, Recipe)),
     "train": ("train folds into a model folder", (train.TrainSettings,)),
     "evaluate": ("report on out-of-fold scores, or on a run's results", (train.EvaluateSettings,)),
@@ -88,7 +88,10 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
         flags[name] = [each for owner in owners for each in add_flags(command, owner)]
         if owners:
             field, shown = _POSITIONAL[name]
-            count, same = "*" if field == "sources" else "?", f"the same as {flag(field)}"
+            count, same = (
+                "*" if field in ("sources", "data_dir") else "?",
+                f"the same as {flag(field)}",
+            )
             command.add_argument("first", nargs=count, metavar=shown, help=same)
         elif name == "demo":
             command.add_argument("folder", type=Path, metavar="DIR")
@@ -103,6 +106,9 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
         if field in given:
             raise InputError(f"give {shown} once: with {flag(field)} or without")
         given[field] = given["first"]
+        if field == "data_dir":
+            given[field], *more = given["first"]
+            given["files"] = [*more, *given.get("files", ())]
     values = []
     for owner in _COMMANDS[parsed.command][1]:
         keys = converted(owner, given)

@@ -2,9 +2,13 @@
 
 import ctypes
 import os
+import re
 from dataclasses import dataclass
 
 _STICKY_ERRORS = (700, 702, 710, *range(714, 720))  # From ILLEGAL_ADDRESS to LAUNCH_FAILED.
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|cudaErrorMemoryAllocation|ALLOC_FAILED|failed to allocate", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,14 @@ def cuda_is_broken() -> bool:
     """Whether a kernel has faulted, after which every CUDA call in this process fails."""
     driver = _driver()
     return driver is not None and driver.cuCtxSynchronize() in _STICKY_ERRORS
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Each GPU library has its own exception for it, or only a text."""
+    if error is None:
+        return False
+    said = _OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}")
+    return bool(said) or is_out_of_memory(error.__cause__)
 
 
 def visible_gpus() -> list[Gpu]:

@@ -18,11 +18,29 @@ T = TypeVar("T")
 _types_of = functools.cache(get_type_hints)
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+_TIME = r"(\d+(?:[.,]\d+)?)\s*(hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)\s*"
+_UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def option(default: Any, text: str, *, low: float = -math.inf, high: float = math.inf) -> Any:
     """A dataclass field with its help text and, for a number, its range."""
     return dataclasses.field(default=default, metadata={"help": text, "range": (low, high)})
+
+
+def duration(default: float, text: str, *, low: float = 0) -> Any:
+    """A field of seconds, which may also be typed as 8.5h, 90 min or 8h30m."""
+    metadata = {"help": text, "range": (low, 10**7), "duration": True}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _seconds(name: str, text: str) -> float | str:
+    """A plain number is left as it is."""
+    if not re.search(r"[a-df-z:]", text := text.strip().lower()):
+        return text
+    if not re.fullmatch(f"(?:{_TIME})+", text):
+        raise InputError(f"{name} must be seconds, or a time such as 8.5h or 90m, got {text!r}")
+    parts = re.findall(_TIME, text)
+    return sum(float(number.replace(",", ".")) * _UNITS[unit[0]] for number, unit in parts)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -92,6 +110,8 @@ def _number(name: str, value: Any, kind: type) -> Any:
 
 def convert_field(owner: Any, field: dataclasses.Field[Any], value: Any, name: str) -> Any:
     """Convert and range-check one field of the dataclass `owner`, calling it `name` in errors."""
+    if field.metadata.get("duration") and isinstance(value, str):
+        value = _seconds(name, value)
     value = convert(name, value, _types_of(owner)[field.name])
     low, high = field.metadata.get("range", (-math.inf, math.inf))
     if isinstance(value, int | float) and not low <= value <= high:

@@ -12,10 +12,11 @@ from kit.fields import convert_field, nearest, without_none
 
 _SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out", "thresholds": "--threshold"}
 _SHORT_NAMES |= {"recipe_file": "--recipe"}
-_SHAPES = dict.fromkeys(("boxes", "sources", "image", "config", "labels"), "FILE") | {
+_SHAPES = dict.fromkeys(("boxes", "files", "sources", "image", "config", "labels"), "FILE") | {
     "prepared": "DIR",
     "data": "DIR",
     "python": "3.N",
+    "scheduler": "ADDRESS",
     "parameters": "NAME=VALUE",
     "set": "KEY=VALUE",
 }
@@ -74,6 +75,8 @@ def add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
 
 
 def _shape(name: str, kind: Any) -> str:
+    if name in ("time_budget", "hang_timeout"):
+        return "TIME"
     if kind is str:
         ending = name.rpartition("_")[2]
         return ending.upper() if ending in ("dir", "url", "file") else _SHAPES.get(name, "NAME")

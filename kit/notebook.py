@@ -59,6 +59,10 @@ def verdict(run: Run) -> HTML:
         banners.append(("#b3261e", f"The run stopped early: {run.error}"))
     if failed := run.counts["failed"]:
         banners.append(("#b3261e", f"{failed:,} of {len(run.rows):,} images failed."))
+    if reduced := sum(bool(outcome.members) for _, outcome in run.rows):
+        banners.append(("#8a5a00", f"{reduced:,} images got fewer members, to keep to the budget."))
+    if run.resumed:
+        banners.append(("#3b6ea5", f"{run.resumed:,} images came from an earlier run's journal."))
     if run.ensemble and (unscored := unscored_breasts(run.rows)):
         names = ", ".join(unscored[:20]) + ", ..." * (len(unscored) > 20)
         banners.append(("#b3261e", f"{len(unscored):,} breast(s) get 0 unscored: {names}"))
@@ -133,7 +137,7 @@ def contact_sheet(run: Run) -> Image | HTML:
 
 def stage_times(run: Run) -> Image:
     """Busy time of each stage for one image, with the rate of the whole as the title."""
-    images = max(1, run.counts[run.success])
+    images = max(1, run.counts[run.success] - run.resumed)
     figure = Figure((7.5, 2.4), layout="constrained")
     axes = figure.add_subplot()
     times = [1000 * seconds / images for seconds in run.stage_seconds.values()]
@@ -151,7 +155,8 @@ def stage_times(run: Run) -> Image:
 def problems(run: Run) -> HTML:
     """The rows that failed, were skipped, or carry a remark. Failures come first."""
     table = images(run)
-    table = table.loc[table.reason != "", ["patient_id", "image_id", "status", "reason"]]
+    names = ["path"] if "path" in table else ["patient_id", "image_id"]
+    table = table.loc[table.reason != "", [*names, "status", "reason"]]
     if table.empty:
         return HTML("No problems.")
     with pd.option_context("display.max_colwidth", None):

@@ -1,9 +1,10 @@
-"""How a run is carried out. Nothing here changes a pixel or a vote."""
+"""How a run is carried out. Nothing here changes a pixel, and only a time budget changes a vote."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from kit.fields import normalise, option
+from kit.fields import duration, normalise, option
 
 Device = Literal["auto", "cpu", "gpu"]
 Decoder = Literal["auto", "nvimgcodec", "dali", "pydicom", "dicomsdl"]
@@ -17,7 +18,10 @@ Split = Literal["auto", "train", "test"]
 class LoadSettings:
     """What every run that reads DICOMs has in common."""
 
-    data_dir: str = option("", "folder with the table and its images")
+    data_dir: str = option(
+        "", "folder with a table and its images, any folder tree, a file or a list"
+    )
+    files: tuple[str, ...] = option((), "more files, folders or lists, read by their headers")
     output_dir: str = option(".", "folder for the results")
     boxes: str = option("", "table of boxes, for a recipe that crops by them; else the data's")
     chunk_size: int = option(64, "images that a worker takes at a time", low=1, high=100_000)
@@ -26,9 +30,17 @@ class LoadSettings:
     workers: int = option(0, "worker processes; 0 is one for each GPU, or one", low=0, high=64)
     threads: int = option(0, "CPU cores for each worker; 0 shares them out", low=0, high=1024)
     strict: bool = option(False, "fail, after writing the results, if any image fails")
+    resume: bool = option(True, "keep what the output folder's journal has of the same run")
+    hang_timeout: float = duration(600.0, "a worker that is silent this long is replaced", low=1)
+    scheduler: str = option("", "address of a Dask scheduler whose workers do the work")
 
     def __post_init__(self) -> None:
         normalise(self)
+
+    @property
+    def sources(self) -> list[Path]:
+        """Empty for the demo."""
+        return [Path(name).expanduser() for name in (self.data_dir, *self.files) if name]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +54,9 @@ class Settings(LoadSettings):
     compile: bool = option(True, "compile PyTorch networks for the GPU")
     precision: Precision = option("fp16", "arithmetic of the models on the GPU")
     engine_dir: str = option("", "engines built ahead of time; else engines in the model folder")
+    time_budget: float = duration(
+        0.0, "finish within this, such as 8.5h, with fewer members if need be"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,15 +50,19 @@ class Table:
             yield f"{path}, line {line}", cells
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8 ({error})") from error
-    lines = io.StringIO(text).readlines()
-    start, separator, titles = _find_header(path, lines, required)
+
+
+def read_table(path: Path, required: Sequence[str], likely: Sequence[str] = ()) -> Table:
+    """`likely` columns help to find the header, but may be absent."""
+    lines = io.StringIO(read_text(path)).readlines()
+    start, separator, titles = _find_header(path, lines, required, likely)
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     rows = []
     try:
@@ -78,7 +82,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
 
 
 def _find_header(
-    path: Path, lines: list[str], columns: Sequence[str]
+    path: Path, lines: list[str], columns: Sequence[str], likely: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     """The header's line number, separator and titles: the reading with most of `columns`."""
     readings = [
@@ -87,9 +91,9 @@ def _find_header(
             enumerate(lines[:_HEADER_WITHIN], 1), _SEPARATORS
         )
     ]
-    wanted = {*map(_plain, columns)}
+    wanted = {*map(_plain, (*columns, *likely))}
     if not readings:
-        raise InputError(f"{path} is empty; it needs the columns {', '.join(columns)}")
+        raise InputError(f"{path} is empty; it needs the columns {', '.join(columns or likely)}")
     number, separator, titles = max(
         readings, key=lambda found: len({*map(_plain, found[2])} & wanted)
     )

@@ -47,7 +47,7 @@ def test_nothing_scored_exits_non_zero(tmp_path):
         (["infer", "--chunk-size", "0"], "--chunk-size must be from 1"),
         (["infer", "--decoder", "dalli"], "did you mean 'dali'?"),
         (["infer", "--models", "somewhere"], "no data"),
-        (["infer", "nowhere", "--models", "demo"], "nowhere is not a folder"),
+        (["infer", "nowhere", "--models", "demo"], "nowhere does not exist"),
         (["prepare", "--image-format", "bmp"], "--image-format must be one of jpg, png"),
         (["bench"], "needs a data folder"),
     ],

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from kit import demo
+from kit.archive import find_cases
 from kit.atomic import make_output_folder, write_atomically
 from kit.benchmark.memory import MemoryWatch
 from kit.benchmark.reference import build_reference_ensemble
-from kit.cases import IMAGE_COLUMNS, Case, choose_split, read_cases
+from kit.cases import Case, table_of
 from kit.errors import InputError, RunError, UnavailableError
-from kit.inference.crew import Crew, Pass, plan_workers
+from kit.inference.crew import Crew
+from kit.inference.dispatch import Pass
 from kit.inference.messages import Task
+from kit.inference.plans import plan_workers
 from kit.inference.run import describe_workers
 from kit.models.ensemble import Ensemble, read_ensemble
 from kit.models.rules import above
@@ -33,11 +36,16 @@ _PHASES = {
 
 def bench(settings: BenchSettings) -> dict[str, Any]:
     """Print the figures, write them to bench.json, and return them."""
-    if not settings.data_dir:
+    if not settings.sources:
         raise InputError("kit bench needs a data folder; kit demo writes a small one")
-    data, output = Path(settings.data_dir).expanduser(), Path(settings.output_dir).expanduser()
-    split = "test" if (data / "test.csv").exists() else choose_split(data)
-    cases = read_cases(data, split, IMAGE_COLUMNS)[: settings.images or None]
+    if settings.scheduler or settings.time_budget:
+        raise InputError("kit bench times this machine at full work: it takes no cluster or budget")
+    data, output = settings.sources[0], Path(settings.output_dir).expanduser()
+    split = "test" if table_of(data, "test").is_file() else "auto"
+    cases = find_cases(settings.sources, scoring=False, split=split, output=output, say=print)
+    cases = [case for case in cases if case.prediction_id or not case.origin]
+    if not (cases := cases[: settings.images or None]):
+        raise InputError(f"{data} holds no image to time")
     make_output_folder(output)
     with ExitStack() as stack:
         ensemble = _ensemble(settings, cases, stack)
@@ -47,7 +55,7 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
         memory = stack.enter_context(MemoryWatch(watch_gpus=bool(plans[0].gpu)))
         crew = stack.enter_context(Crew(plans, print))
         print(describe_workers(crew.workers))
-        print(*(f"Note: {note}\n" for note in crew.workers[0].notes), sep="", end="")
+        print(*(f"Note: {note}\n" for note in crew.workers[0].notes + crew.notes), sep="", end="")
         figures: dict[str, Any] = {
             "format": FORMAT,
             "images": len(cases),

@@ -15,6 +15,7 @@ from kit.decode.png import Png, decode_png
 from kit.errors import ImageError, describe, require
 
 CPU_DECODERS: Final = ("pydicom", "dicomsdl")
+_MOST_UNUSED = 1024  # bytes
 
 
 def read_pixels(path: str | os.PathLike[str]) -> NDArray[Any]:
@@ -36,8 +37,7 @@ def decode(file: ImageFile, decoder: str = "pydicom") -> tuple[NDArray[Any], str
         pixels = _dicomsdl(file) if decoder == "dicomsdl" else _pydicom(file)
     except Exception as error:
         raise ImageError(f"{decoder} cannot decode it ({describe(error)})") from error
-    if _ends_early(file, pixels):
-        raise ImageError("truncated JPEG stream: it ends before its last row")
+    _check_scan(file, pixels)
     return pixels, decoder
 
 
@@ -65,19 +65,24 @@ def _pydicom_decoder(syntax: UID) -> Decoder:
     return decoder
 
 
-def _ends_early(dicom: Dicom, pixels: NDArray[Any]) -> bool:
-    """Whether a JPEG scan was cut short and then given an end marker.
+def _check_scan(dicom: Dicom, pixels: NDArray[Any]) -> None:
+    """A JPEG decoder reports success on a scan that is too short for its image, or too long."""
+    data, scan = dicom.frame, dicom.stream and dicom.stream.scan
+    if data is None or dicom.dataset.file_meta.TransferSyntaxUID not in JPEGTransferSyntaxes:
+        return
+    if scan and scan.adds_up(row_bits := scan.row_bits(pixels)):
+        return
+    unused = scan.surplus(row_bits) if scan and dicom.plain else 0
+    if unused > _MOST_UNUSED and len({*data[-unused:-32]}) > 2:  # Padding repeats itself.
+        raise ImageError(f"damaged JPEG stream: its pixels leave {unused:,} of its bytes unused")
+    if _ends_early(bytes(data), pixels.shape[1]):
+        raise ImageError("truncated JPEG stream: it ends before its last row")
 
-    Where counting bits does not clear the stream, it is tried again with more data behind it:
-    only a decoder that ran out will read that data.
-    """
-    stream = dicom.stream
-    if dicom.dataset.file_meta.TransferSyntaxUID not in JPEGTransferSyntaxes:
-        return False
-    if stream and stream.scan and stream.scan.adds_up(stream.scan.row_bits(pixels)):
-        return False
-    jpeg_decode, data = require("imagecodecs").jpeg8_decode, bytes(dicom.frame or b"")
-    noise = np.random.default_rng(0).integers(0, 255, 8 * pixels.shape[1], np.uint8).tobytes()
+
+def _ends_early(data: bytes, columns: int) -> bool:
+    """It is tried again with more data behind it: only a decoder that ran out will read that."""
+    jpeg_decode = require("imagecodecs").jpeg8_decode
+    noise = np.random.default_rng(0).integers(0, 255, 8 * columns, np.uint8).tobytes()
     # The cut may be where a restart marker was due.
     filler = noise + b"".join(bytes((0xFF, marker)) + noise for marker in range(0xD0, 0xD8))
     try:

@@ -21,6 +21,7 @@ from kit.decode.header import Header
 from kit.decode.nvimgcodec import NvImageCodec
 from kit.decode.scan import Scan
 from kit.decode.survey import Surveyor
+from kit.devices import is_out_of_memory
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
 
 GPU_DECODERS = ("nvimgcodec", "dali")
@@ -134,7 +135,9 @@ class GpuDecoder:
         """Decode, halving a batch that fails as a whole until the culprits stand alone."""
         try:
             return self._backend(streams) if streams else []
-        except RuntimeError:
+        except RuntimeError as error:
+            if is_out_of_memory(error):  # No file's fault; a worker with smaller batches follows.
+                raise
             self._stream.synchronize()  # Raises if CUDA itself is broken.
         if len(streams) == 1:
             return [None]

@@ -55,10 +55,14 @@ class Scan:
         return cv2.reduce(bits, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
 
     def adds_up(self, row_bits: NDArray[Any]) -> bool:
+        return 0 <= self.surplus(row_bits) <= _SPARE_BYTES
+
+    def surplus(self, row_bits: NDArray[Any]) -> int:
+        """The bytes that the pixels leave unused. Negative if they need more than there are."""
         firsts = np.arange(0, len(row_bits), self.interval)
         bits = np.add.reduceat(row_bits.astype(np.int64), firsts)
         needed = ((bits + 7) // 8).sum() + len(firsts) - 1
-        return bool(0 <= self.size - needed <= _SPARE_BYTES)
+        return int(self.size - needed)
 
 
 def code_lengths(segments: Iterable[memoryview], table: int) -> NDArray[Any]:

@@ -9,7 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from kit import api, demo
-from kit.cases import IMAGE_COLUMNS, cases_in, choose_split, open_table
+from kit.archive import find_cases, has_table
+from kit.cases import IMAGE_COLUMNS, Case, cases_in, choose_split, open_table
 from kit.demo.exploring import add_hard_cases
 from kit.errors import InputError, KitError
 from kit.explore.catalogue import Row
@@ -87,14 +88,13 @@ def _open(sources: Sources, settings: ExploreSettings) -> None:
     split = settings.split
     if split == "auto" and sources.results and (data / f"{sources.results.split}.csv").is_file():
         split = sources.results.split  # type: ignore[assignment]
-    table, images = open_table(data, choose_split(data, split), IMAGE_COLUMNS)
-    cases = cases_in(table, images, (*IMAGE_COLUMNS, "view"))
+    table, images, cases = _open_cases(data, split)
     if settings.boxes or (data / boxes.FILE_NAME).exists():
         with sources.noting_errors():
             cases = boxes.cases_for([Recipe(crop="boxes")], cases, data, settings.boxes)
     sites, breasts = map(cache(plain_group), table.column("site_id")), table.column("prediction_id")
     sources.rows = [*map(Row, range(len(cases)), cases, sites, breasts)]
-    if not images.is_dir():
+    if not images.is_dir() and table.find("path") is None:
         sources.notices.append(f"There is no folder {images}, so every image is absent.")
     with sources.noting_errors():
         _join_results(sources, settings.run_dir, table)
@@ -102,12 +102,26 @@ def _open(sources: Sources, settings: ExploreSettings) -> None:
         _join_labels(sources, settings, table)
 
 
+def _open_cases(data: Path, split: str) -> tuple[Table, Path, list[Case]]:
+    """The table, the folder of its images, and its rows. An archive's is made from its headers."""
+    if has_table(data) or split != "auto" or not data.is_dir():
+        table, images = open_table(data, choose_split(data, split), IMAGE_COLUMNS)
+        return table, images, cases_in(table, images, (*IMAGE_COLUMNS, "view"))
+    found = find_cases([data], scoring=False)
+    if not (cases := [case for case in found if not (case.origin and case.origin.skip)]):
+        raise InputError(f"{data} has no test.csv, no train.csv and no mammogram")
+    rows = [(line, [case.prediction_id, case.path]) for line, case in enumerate(cases)]
+    return Table(data / "the archive", ["prediction_id", "path"], rows), data, cases
+
+
 def _join_results(sources: Sources, run_dir: str, table: Table) -> None:
     if not sources.results:
         return
     for row in sources.rows:
         row.result = sources.results.by_image.get(row.case.key)
-    ran, joined = len(sources.results.by_image), sum(bool(row.result) for row in sources.rows)
+    # An archive's other files have a row in the run, but no breast and nothing to show.
+    ran = sum(bool(r.breast) or r.status != "skipped" for r in sources.results.by_image.values())
+    joined = sum(bool(row.result) for row in sources.rows)
     if not joined:
         sources.results = None
         raise InputError(f"{run_dir} has none of the images of {table.path}; check SPLIT")

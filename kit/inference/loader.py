@@ -1,7 +1,7 @@
 """From chunks of cases to model inputs: reading, decoding and preprocessing, overlapped."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from kit.decode.dicom import read_image
 from kit.decode.gpu import GPU_DECODERS, DevicePixels, Encoded, GpuDecoder
 from kit.errors import ImageError, UnavailableError, require
 from kit.inference.cpu_pool import CpuPool, Loaded
-from kit.inference.messages import Chunk, Plan
+from kit.inference.messages import BATCH_FILES, Chunk, Plan
 from kit.inference.stages import Clock, ahead
 from kit.preprocess.gpu import GpuPreprocessor
 from kit.preprocess.recipe import Recipe
@@ -22,7 +22,7 @@ from kit.preprocess.recipe import Recipe
 # A batch of JPEG Lossless takes about as long whatever its size, so batches are as large as 12 GB
 # allows: one is decoded while another is preprocessed, at two bytes a pixel.
 BATCH_PIXELS = 1_100_000_000
-BATCH_FILES = 128
+_USUAL_PIXELS = BATCH_PIXELS // 64
 _READERS = 4
 
 
@@ -34,8 +34,17 @@ class Item:
 
 
 class Loader:
-    def __init__(self, plan: Plan, clock: Clock, attempt: Attempt = nullcontext) -> None:
-        self._clock, self._threads = clock, plan.threads
+    def __init__(
+        self,
+        plan: Plan,
+        clock: Clock,
+        attempt: Attempt = nullcontext,
+        beat: Callable[..., object] = id,
+    ) -> None:
+        """`beat` is called for each file that the CPU is done with."""
+        self._clock, self._threads, self._beat = clock, plan.threads, beat
+        self._files, shrunk = plan.batch_files, plan.batch_files < BATCH_FILES
+        self._pixels = min(BATCH_PIXELS, self._files * _USUAL_PIXELS) if shrunk else BATCH_PIXELS
         self._notes: list[str] = []
         self._gpu: tuple[GpuDecoder, GpuPreprocessor] | None = None
         choice = plan.settings.decoder
@@ -43,14 +52,17 @@ class Loader:
             require(choice)
         elif plan.gpu:
             self._open_gpu(choice, attempt)
-        self._cpu = CpuPool(plan.threads, choice if choice in CPU_DECODERS else CPU_DECODERS[0])
+        # A file gets two tries before the main process takes this worker for hung.
+        name = choice if choice in CPU_DECODERS else CPU_DECODERS[0]
+        self._cpu = CpuPool(plan.threads, name, patience=plan.settings.hang_timeout / 3)
         self._readers = ThreadPoolExecutor(_READERS)
 
     def _open_gpu(self, choice: str, attempt: Attempt) -> None:
         for name in GPU_DECODERS if choice == "auto" else (choice,):
             try:
                 with attempt(name):
-                    decoder = GpuDecoder(name, self._threads, named=choice != "auto")
+                    threads = min(self._threads, self._files)
+                    decoder = GpuDecoder(name, threads, named=choice != "auto")
                     self._gpu = decoder, GpuPreprocessor()
                 return
             except UnavailableError as error:
@@ -101,13 +113,13 @@ class Loader:
     def _read(self, chunks: Iterable[Chunk]) -> Iterator[list[Item]]:
         for chunk in chunks:
             on_gpu = self.on_gpu and not chunk.retry
-            size = BATCH_FILES if on_gpu else self._threads
+            size = self._files if on_gpu else self._threads
             for first in range(0, len(chunk.cases), size):
                 cases = chunk.cases[first : first + size]
                 if on_gpu:
                     with self._clock("read"):
                         items = list(self._readers.map(_read_for_gpu, cases))
-                    yield from split_by_pixels(items)
+                    yield from split_by_pixels(items, self._pixels)
                 else:
                     yield [Item(case, None) for case in cases]
 
@@ -121,6 +133,7 @@ class Loader:
         for item in items:
             if item.state is None:
                 item.state = self._cpu.submit(item.case, recipes)
+                item.state.add_done_callback(self._beat)
         return items
 
     def _preprocess(
@@ -150,23 +163,23 @@ class Loader:
 
 def _read_for_gpu(case: Case) -> Item:
     try:
-        dicom = read_image(case.path)
+        file = read_image(case.path)
     except ImageError as error:
         return Item(case, Loaded(error=str(error)))
-    return Item(case, Encoded.of(dicom) if dicom.plain else None)
+    return Item(case, Encoded.of(file) if file.plain else None)
 
 
-def split_by_pixels(items: list[Item]) -> Iterator[list[Item]]:
-    """Batches of about equal size, none above BATCH_PIXELS, whatever the chunk size."""
+def split_by_pixels(items: list[Item], most: int) -> Iterator[list[Item]]:
+    """Batches of about equal size, none above `most` pixels, whatever the chunk size."""
     sizes = [
         item.state.header.rows * item.state.header.columns if isinstance(item.state, Encoded) else 0
         for item in items
     ]
-    share = sum(sizes) / max(1, math.ceil(sum(sizes) / BATCH_PIXELS))
+    share = sum(sizes) / max(1, math.ceil(sum(sizes) / most))
     batch: list[Item] = []
     pixels = 0
     for item, size in zip(items, sizes, strict=True):
-        if pixels and (pixels >= share or pixels + size > BATCH_PIXELS):
+        if pixels and (pixels >= share or pixels + size > most):
             yield batch
             batch, pixels = [], 0
         batch.append(item)

@@ -1,6 +1,6 @@
 """What passes between the main process and its workers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,10 +11,11 @@ from kit.cases import Case
 from kit.devices import Gpu
 from kit.models.ensemble import Ensemble
 from kit.preprocess.recipe import Recipe
-from kit.settings import LoadSettings
+from kit.settings import LoadSettings, Settings
 
 Key = tuple[str, str]
 Status = Literal["scored", "prepared", "skipped", "failed"]
+BATCH_FILES = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,24 @@ class Plan:
     threads: int
     given_up: dict[str, str] = field(default_factory=dict)
     """The decoders and runners that earlier workers died of, each with what happened."""
+    batch_files: int = BATCH_FILES
+    """The most that the GPU decodes at once."""
+    place: str = ""
+    """Its Dask worker, if it is on a cluster."""
+
+    def smaller(self, *, starting: bool) -> "tuple[Plan, str] | None":
+        """One that needs less GPU memory, and how it differs.
+
+        The models have run a full batch by the end of the start, so after it the images go first.
+        """
+        files = min(self.batch_files, self.settings.chunk_size) // 2
+        size = self.settings.batch_size // 2 if isinstance(self.settings, Settings) else 0
+        if self.gpu and isinstance(self.settings, Settings) and size and (starting or not files):
+            change = f"the batch size went down to {size}"
+            return replace(self, settings=replace(self.settings, batch_size=size)), change
+        if self.gpu and files and not starting:
+            return replace(self, batch_files=files), f"it decodes {files} file(s) at a time"
+        return None
 
 
 @dataclass(frozen=True)
@@ -58,6 +77,32 @@ class Task:
     folder: Path | None = None
     """Where prepared images are saved, if anywhere."""
     previews: frozenset[Key] = frozenset()
+    careful: bool = False
+    """One image at a time, each announced with Handling."""
+
+
+@dataclass(frozen=True)
+class Members:
+    """How many members score from now on, the cheapest first. None is all of them."""
+
+    count: int | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    pass
+
+
+@dataclass(frozen=True)
+class Alive:
+    """Some work got done."""
+
+
+@dataclass(frozen=True)
+class Handling:
+    """The one image that a worker is scoring or saving, and so its cause of death."""
+
+    key: Key
 
 
 @dataclass(frozen=True)
@@ -81,6 +126,10 @@ class Outcome:
     decoder: str = ""
     scores: dict[str, float] = field(default_factory=dict)
     preview: NDArray[np.uint8] | None = None
+    members: tuple[str, ...] = ()
+    """Those that decided it, if the time budget left any out."""
+    stamp: str = ""
+    """The state of its file before it was read, and of what was saved from it."""
 
 
 @dataclass(frozen=True)
@@ -93,3 +142,11 @@ class Done:
 class Crashed:
     reason: str
     in_tensorrt: bool = False
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The worker's machine is lost, so there is no replacement."""
+
+    reason: str

@@ -1,5 +1,7 @@
 """What a run leaves for people: the submission, images.csv, report.json and a summary."""
 
+import csv
+import io
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -12,9 +14,10 @@ import numpy as np
 from kit.atomic import write_atomically
 from kit.errors import RunError
 from kit.inference import submission
+from kit.inference.dispatch import OUT_OF_TIME
 from kit.inference.run import HIDDEN_TEST_IMAGES, Run
-from kit.models.member import RESULT_COLUMNS
-from kit.tables import csv_text, escape
+from kit.models.member import MEMBERS_USED, RESULT_COLUMNS, SOURCE_COLUMNS
+from kit.tables import csv_text, escape, unescape
 
 FORMAT = 1
 IMAGES, REPORT = "images.csv", "report.json"
@@ -43,12 +46,29 @@ def write_text(path: Path, text: str) -> None:
 def image_table(run: Run) -> list[list[Any]]:
     """The header and rows of images.csv. A score that was not computed is None."""
     names = [member.name for member in run.ensemble.members] if run.ensemble else []
-    table: list[list[Any]] = [[*RESULT_COLUMNS, *names]]
+    reduced = any(outcome.members for _, outcome in run.rows)
+    archive = any(case.origin for case, _ in run.rows)
+    extras = [MEMBERS_USED] * reduced + [*SOURCE_COLUMNS] * archive
+    table: list[list[Any]] = [[*RESULT_COLUMNS, *names, *extras]]
     for case, outcome in run.rows:
         scores = [np.float32(outcome.scores[n]) if n in outcome.scores else None for n in names]
         facts = case.prediction_id, outcome.status, outcome.reason, outcome.decoder
-        table.append([*case.key, *facts, *scores])
+        row = [*case.key, *facts, *scores, *[_names_text(outcome.members)] * reduced]
+        if case.origin:
+            row += [case.origin.study_id, case.hints.laterality, case.view, case.path]
+        table.append(row)
     return table
+
+
+def _names_text(names: Sequence[str]) -> str:
+    """Separated by spaces. A name that has one is quoted."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=" ", lineterminator="").writerow(names)
+    return text.getvalue()
+
+
+def read_names(cell: str) -> tuple[str, ...]:
+    return tuple(next(csv.reader([unescape(cell)], delimiter=" "), ()))
 
 
 def summary(run: Run) -> str:
@@ -67,7 +87,10 @@ def summary(run: Run) -> str:
         lines.append(run.ensemble.rules.describe(run.ensemble.members))
     lines += [f"Note: {note}" for note in run.notes]
     failed = [(case, outcome) for case, outcome in run.rows if outcome.status == "failed"]
-    lines += _some([f"FAILED {'/'.join(case.key)}: {outcome.reason}" for case, outcome in failed])
+    failed = [(case, outcome) for case, outcome in failed if outcome.reason != OUT_OF_TIME]
+    lines += _some([f"FAILED {case.name}: {outcome.reason}" for case, outcome in failed])
+    skipped = (row.reason for case, row in run.rows if case.origin and row.status == "skipped")
+    lines += [f"Skipped {n:,}: {reason}" for reason, n in Counter(skipped).most_common(_LISTED)]
     if noted := sum(row.status == run.success and bool(row.reason) for _, row in run.rows):
         lines.append(f"Note: {noted:,} image(s) were {run.success} with a remark in images.csv")
     return "\n".join(lines + (unscored_warning(run.rows) if run.ensemble else []))
@@ -97,6 +120,7 @@ def _report(run: Run, predictions: dict[str, Any]) -> dict[str, Any]:
         "demo": bool(demo_labels(run)),
         "error": run.error or None,
         "images": run.counts,
+        "resumed": run.resumed,
         "startup_seconds": run.startup_seconds,
         "seconds": run.seconds,
         "stage_seconds": run.stage_seconds,
@@ -120,5 +144,6 @@ def _report(run: Run, predictions: dict[str, Any]) -> dict[str, Any]:
         report["breasts"] = len(predictions)
         report["positive_breasts"] = submission.positive_breasts(predictions)
         report["unscored_breasts"] = submission.unscored_breasts(run.rows)
+        report["with_fewer_members"] = sum(bool(outcome.members) for _, outcome in run.rows)
         report["ensemble"] = run.ensemble.as_json()
     return report

@@ -13,6 +13,7 @@ from kit.fields import normalise, option, reject_unknown
 from kit.inference import report, submission
 from kit.inference.messages import Outcome
 from kit.models.ensemble import Ensemble, parse_ensemble, read_ensemble, read_json
+from kit.models.member import MEMBERS_USED
 from kit.models.rules import RuleChanges
 from kit.models.voting import is_probability
 from kit.tables import escape, read_number, read_table, unescape
@@ -112,25 +113,30 @@ def read_rows(path: Path, ensemble: Ensemble | None) -> list[tuple[Case, Outcome
         raise InputError(f"{path} has no scores of {', '.join(missing)}")
     rows, undecided = [], []
     ids = ("patient_id", "image_id", "prediction_id")
-    for where, cells in table.records([*ids, "status", "reason", *columns.values()]):
+    for where, cells in table.records([*ids, "status", "reason", MEMBERS_USED, *columns.values()]):
         status: Any = cells["status"].lower()
         if status not in (success, "skipped", "failed"):
             raise InputError(
                 f"{where}: status must be {success}, skipped or failed, got {status!r}"
             )
-        if ensemble and not cells["prediction_id"]:
+        # In an archive, a file that is no mammogram belongs to no breast.
+        needs_breast = status == "scored" or table.find("study_id") is None
+        if ensemble and needs_breast and not cells["prediction_id"]:
             raise InputError(f"{where}: prediction_id is empty")
         patient, image, breast = (unescape(cells[name]) for name in ids)
         scored = [(name, cells[column]) for name, column in columns.items() if status == "scored"]
         scores = {name: read_score(text, f"{where}: {name}") for name, text in scored if text}
-        outcome = Outcome((patient, image), status, unescape(cells["reason"]), scores=scores)
+        used = report.read_names(cells[MEMBERS_USED])
+        reason = unescape(cells["reason"])
+        outcome = Outcome((patient, image), status, reason, scores=scores, members=used)
         if ensemble and status == "scored" and submission.image_value(outcome, ensemble) is None:
             undecided.append(where)
         rows.append((Case(patient, image, "", prediction_id=breast), outcome))
     if undecided:
         raise InputError(
             f"{len(undecided):,} image(s) lack a score that these rules need (first: "
-            f"{undecided[0]}). Early stopping leaves scores out; run kit infer with --no-early-stop"
+            f"{undecided[0]}). Early stopping and a time budget leave scores out; run kit infer "
+            "with --no-early-stop"
         )
     return rows
 

@@ -1,24 +1,17 @@
-"""One pass over a table, and the record that it leaves."""
+"""The record of one pass over a table."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-
-from tqdm import tqdm
+from dataclasses import dataclass, field
 
 from kit.cases import Case
-from kit.child import printer
 from kit.errors import RunError
-from kit.inference.crew import Crew, plan_workers
-from kit.inference.messages import Outcome, Ready, Task
+from kit.inference.messages import Outcome, Ready
 from kit.models.ensemble import Ensemble
 from kit.preprocess.recipe import Recipe
-from kit.settings import LoadSettings, Settings
+from kit.settings import LoadSettings
 
-PREVIEWS = 16
 HIDDEN_TEST_IMAGES = 32_000
-_STAGES = ("read", "decode", "preprocess", "score", "write")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +31,8 @@ class Run:
     notes: list[str]
     error: str = ""
     demo_data: bool = False
+    resumed: int = 0
+    """Images that an earlier run had finished. They count in no time or rate."""
 
     @property
     def success(self) -> str:
@@ -51,7 +46,7 @@ class Run:
 
     @property
     def images_per_second(self) -> float:
-        return self.counts[self.success] / self.seconds
+        return (self.counts[self.success] - self.resumed) / self.seconds if self.seconds else 0
 
     @property
     def hours_for_hidden_test(self) -> float | None:
@@ -72,58 +67,6 @@ class Run:
             raise RunError(
                 f"{len(reasons)} image(s) failed and strict is on (first: {reasons[0]}); {where}"
             )
-
-
-def carry_out(
-    task: Task,
-    cases: Sequence[Case],
-    settings: LoadSettings,
-    recipe: Recipe,
-    ensemble: Ensemble | None = None,
-    *,
-    quiet: bool = False,
-) -> Run:
-    """Start the workers and run the task. With an ensemble, views that it omits are skipped."""
-    wanted = [case for case in cases if not ensemble or case.view in ensemble.views]
-    task = replace(task, previews=frozenset(case.key for case in wanted[:PREVIEWS]))
-    plans = plan_workers(settings, recipe, ensemble)
-    if not quiet:
-        compiles = isinstance(settings, Settings) and settings.compile and plans[0].gpu
-        slow = compiles and ensemble and any(member.for_torch for member in ensemble.members)
-        hint = " Compiling a network for the first time takes a minute or two." if slow else ""
-        print(f"Starting {len(plans)} worker(s) for {len(wanted):,} images.{hint}", flush=True)
-    with Crew(plans, printer(quiet=quiet)) as crew:
-        if not quiet:
-            print(describe_workers(crew.workers), flush=True)
-        # Plain text on stdout, because a widget does not move under papermill.
-        with tqdm(
-            total=len(wanted), unit="image", file=sys.stdout, mininterval=1, ncols=88, disable=quiet
-        ) as bar:
-            result = crew.run(task, wanted, bar.update)
-    views = " or ".join(ensemble.views) if ensemble else ""
-    rows = [
-        (
-            case,
-            result.outcomes.get(case.key)
-            or Outcome(case.key, "skipped", f"view {case.view or '(empty)'} is not {views}"),
-        )
-        for case in cases
-    ]
-    stages = result.stage_seconds
-    notes = [note for worker in crew.workers for note in worker.notes] + result.notes
-    return Run(
-        settings=settings,
-        recipe=recipe,
-        ensemble=ensemble,
-        rows=rows,
-        workers=crew.workers,
-        images_by_worker=result.images_by_worker,
-        startup_seconds=crew.startup_seconds,
-        seconds=result.seconds,
-        stage_seconds={stage: stages[stage] for stage in _STAGES if stage in stages},
-        notes=list(dict.fromkeys(notes)),
-        error=result.error,
-    )
 
 
 def describe_workers(workers: Sequence[Ready]) -> str:

@@ -1,80 +1,110 @@
-"""One worker's place in the crew, and what its replacement does without if it dies."""
+"""One worker's place in the crew, and what its replacement does differently if it dies."""
 
-import contextlib
+import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kit.cases import Case
-from kit.child import Child
 from kit.decode.gpu import GPU_DECODERS
-from kit.inference import worker
-from kit.inference.messages import Crashed, Key, Plan, Ready, Trying
+from kit.inference.link import Launch
+from kit.inference.messages import Crashed, Handling, Key, Plan, Ready, Task, Trying
 from kit.models.runners import TENSORRT_RUNNERS
 from kit.settings import Settings
+
+START_PATIENCE = 6  # times the hang timeout: compiling and building engines are slow and silent
 
 
 class Seat:
     """One worker, and the cases that it has been given but has not answered for."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.images = plan, 0
-        self.holding: dict[Key, Case] = {}
-        self._ready: Ready | None = None
+    def __init__(self, plan: Plan, launch: Launch, post: Callable[[Any], object]) -> None:
+        """`post` gets each message as (seat, the number of its start, message)."""
+        self.plan, self._launch, self._post = plan, launch, post
+        self.images = self.starts = 0
+        self.gone = False
+        self.history: list[Ready] = []
         self._start()
 
     def _start(self) -> None:
-        self._trying = ""
-        visible = self.plan.gpu.selector if self.plan.gpu else ""
-        self.child = Child(worker.serve, self.plan, env={"CUDA_VISIBLE_DEVICES": visible})
+        self.ready, self._trying, self._heard = False, "", time.monotonic()
+        self.task: Task | None = None
+        self.holding: dict[Key, Case] = {}
+        self.handling: Key | None = None
+        self.starts += 1
+        self.link = self._launch(self.plan, partial(self._deliver, self.starts))
+
+    def _deliver(self, start: int, message: Any) -> None:
+        self._heard = time.monotonic()
+        self._post((self, start, message))
 
     def restart(self) -> None:
-        self.holding = {}
-        self.child.stop()
+        self.link.stop()
         self._start()
 
-    def send(self, message: Any) -> None:
-        with contextlib.suppress(OSError):  # If it has died, `receive` says so next.
-            self.child.connection.send(message)
+    def leave(self) -> None:
+        self.gone, self.task, self.holding = True, None, {}
+        self.link.stop()
 
-    def receive(self) -> Any:
-        try:
-            message = self.child.connection.recv()
-        except (EOFError, OSError):
-            return Crashed(self.child.stop(grace_seconds=5))
+    def send(self, message: Any) -> None:
+        self.link.send(message)
+
+    def assign(self, task: Task) -> None:
+        self.task, self._heard = task, time.monotonic()
+        self.send(task)
+
+    def take_note(self, message: Any) -> None:
         if isinstance(message, Trying):
             self._trying = message.name
         elif isinstance(message, Ready):
-            self._ready = message
-        return message
+            self.ready = True
+            self.history.append(message)
+        elif isinstance(message, Handling):
+            self.handling = message.key
 
-    @property
-    def suspects(self) -> list[tuple[str, ...]]:
-        """The native libraries that `auto` chose and can do without, the least missed first."""
-        return [names for names in (self._gpu_decoders(), self._tensorrt()) if names]
+    def hang(self) -> Crashed | None:
+        """Its death, if it should have been heard from by now."""
+        patience = self.plan.settings.hang_timeout * (1 if self.ready else START_PATIENCE)
+        idle = self.ready and not self.task
+        if idle or time.monotonic() - self._heard < patience:
+            return None
+        return Crashed(f"it hung for {patience:g} s")
 
-    def culprits(self, crash: Crashed) -> tuple[str, ...]:
-        """What is known to have caused this death, if anything."""
+    def adapt(self, crash: Crashed) -> list[str]:
+        """If the cause of this death is known, avoid it from the next start on, and say how."""
+        if crash.out_of_memory and (smaller := self.plan.smaller(starting=not self.ready)):
+            self.plan, change = smaller
+            return [f"the GPU ran out of memory, so {change}"]
         if self._trying:
-            return (self._trying,)
-        return self._tensorrt() if crash.in_tensorrt else ()
+            return self.give_up((self._trying,), f"it ended a worker ({crash.reason})")
+        culprits = self.tensorrt() if crash.in_tensorrt else ()
+        if crash.out_of_memory:
+            culprits = culprits or self._gpu_decoders()
+        return self.give_up(culprits, f"a worker died using it ({crash.reason})")
 
-    def give_up(self, names: tuple[str, ...], reason: str) -> None:
-        """From the next start on, these count as unavailable for this reason."""
-        given_up = self.plan.given_up | dict.fromkeys(names, reason)
-        self.plan = replace(self.plan, given_up=given_up)
+    def give_up(self, names: tuple[str, ...], reason: str) -> list[str]:
+        """From the next start on, these count as unavailable. Returns a note for each."""
+        self.plan = replace(self.plan, given_up=self.plan.given_up | dict.fromkeys(names, reason))
+        return [f"not using {name}: {reason}" for name in names]
+
+    def least_missed(self) -> tuple[str, ...]:
+        """Of the native libraries that `auto` chose and can do without."""
+        return self._gpu_decoders() or self.tensorrt()
 
     def _gpu_decoders(self) -> tuple[str, ...]:
-        used = self._ready.decoder if self._ready else ""
+        used = self.history[-1].decoder if self.history else ""
         named = self.plan.settings.decoder != "auto"
         if named or used not in GPU_DECODERS or used in self.plan.given_up:
             return ()
         return GPU_DECODERS  # DALI decodes with nvImageCodec, so they go together.
 
-    def _tensorrt(self) -> tuple[str, ...]:
+    def tensorrt(self) -> tuple[str, ...]:
+        """Its runners, if they are in use and others can take their place."""
         settings, ensemble = self.plan.settings, self.plan.ensemble
-        if not (self._ready and ensemble and isinstance(settings, Settings)):
+        if not (self.history and ensemble and isinstance(settings, Settings)):
             return ()
         if settings.backend != "auto" or any(member.only_engine for member in ensemble.members):
             return ()
-        used = set(self._ready.runners.values()) - self.plan.given_up.keys()
+        used = set(self.history[-1].runners.values()) - self.plan.given_up.keys()
         return tuple(name for name in TENSORRT_RUNNERS if name in used)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kit.cases import Case
+from kit.errors import InputError
 from kit.inference.messages import Outcome
 from kit.models.ensemble import Ensemble
 from kit.tables import csv_text
@@ -15,13 +16,18 @@ Rows = Iterable[tuple[Case, Outcome]]
 def image_value(outcome: Outcome, ensemble: Ensemble) -> float | None:
     if outcome.status != "scored":
         return None
+    if outcome.members:
+        try:
+            ensemble = ensemble.only(outcome.members)
+        except InputError:  # Under other rules, none of those that scored it may count.
+            return None
     return ensemble.rules.image_value(ensemble.members, outcome.scores)
 
 
 def breast_predictions(rows: Rows, ensemble: Ensemble) -> dict[str, Any]:
     """Every prediction_id once, in the table's order."""
     values = ((case.prediction_id, image_value(outcome, ensemble)) for case, outcome in rows)
-    return ensemble.rules.predictions(values)
+    return ensemble.rules.predictions((name, value) for name, value in values if name)
 
 
 def submission_text(predictions: dict[str, Any]) -> str:
@@ -41,4 +47,4 @@ def unscored_breasts(rows: Rows) -> list[str]:
     for case, outcome in rows:
         name = case.prediction_id
         scored[name] = scored.get(name, False) or outcome.status == "scored"
-    return [name for name, any_scored in scored.items() if not any_scored]
+    return [name for name, any_scored in scored.items() if name and not any_scored]

@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -47,6 +48,25 @@ class Ensemble:
     def recipes(self) -> tuple[Recipe, ...]:
         """Those that a member uses, each once."""
         return tuple(dict.fromkeys(map(self.recipe_of, self.members)))
+
+    def only(self, names: Collection[str]) -> "Ensemble":
+        """Those members alone. `min_votes` keeps its share, rounded up."""
+        members, rules = tuple(m for m in self.members if m.name in names), self.rules
+        if rules.min_votes:
+            votes = math.ceil(rules.min_votes * len(members) / len(self.members))
+            rules = replace(rules, min_votes=votes)
+        return replace(self, members=members, rules=rules)
+
+    def files(self) -> list[Path]:
+        """All that the members are loaded from, each once."""
+        from kit.models.graph.files import files_of  # Importing ONNX takes a while.
+
+        named = dict.fromkeys(pair for member in self.members for pair in member.files.items())
+        found = (
+            files_of(self.folder / name) if key == "onnx" else [self.folder / name]
+            for key, name in named
+        )
+        return list(dict.fromkeys(path for paths in found for path in paths))
 
     def as_json(self) -> dict[str, Any]:
         """Recipes are written whole. Other keys are left out where they have no value."""

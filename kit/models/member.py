@@ -8,6 +8,9 @@ from kit.preprocess.recipe import Recipe
 
 RESULT_COLUMNS = ("patient_id", "image_id", "prediction_id", "status", "reason", "decoder")
 """The columns of images.csv that come before the members', and so cannot name one."""
+SOURCE_COLUMNS = ("study_id", "laterality", "view", "path")
+"""They follow the members' where there was no table."""
+MEMBERS_USED = "members_used"
 FILE_KEYS = ("onnx", "weights", "program", "engine")
 
 
@@ -32,7 +35,7 @@ class Member:
 
     def __post_init__(self) -> None:
         normalise(self)
-        if not self.name.strip() or self.name in RESULT_COLUMNS:
+        if not self.name.strip() or self.name in (*RESULT_COLUMNS, *SOURCE_COLUMNS, MEMBERS_USED):
             raise InputError(f"name cannot be {self.name!r}: it names a column of images.csv")
         if not self.files:
             raise InputError("it needs onnx, weights, program or engine")

@@ -82,8 +82,8 @@ class TorchGpu:
                 graph, output = self._capture(scorer, batch, member)
         except torch.OutOfMemoryError as error:
             raise InputError(
-                f"member {member.name}: batch size {self._batch_size} does not fit the GPU; "
-                "lower it"
+                f"member {member.name}: a batch of {self._batch_size} does not fit the GPU's free "
+                "memory"
             ) from error
         except (RuntimeError, AssertionError) as error:
             raise UnavailableError(f"PyTorch fails on the GPU ({describe(error)})") from error

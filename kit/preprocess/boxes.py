@@ -23,6 +23,7 @@ _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 
 def cases_for(recipes: Sequence[Recipe], cases: list[Case], data: Path, named: str) -> list[Case]:
     """The cases with what the recipes need. `named` is the setting BOXES."""
+    data = data.parent if data.is_file() else data
     if any(recipe.crop == "boxes" for recipe in recipes):
         return with_boxes(cases, Path(named).expanduser() if named else data / FILE_NAME)
     if named:

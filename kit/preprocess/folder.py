@@ -72,4 +72,7 @@ def save_recipe(path: Path, recipe: Recipe) -> None:
 
 def _write(path: Path, recipe: Recipe) -> None:
     content = json.dumps({"format": FORMAT, "recipe": asdict(recipe)}, indent=2)
-    write_atomically(path, f"{content}\n".encode())
+    try:
+        write_atomically(path, f"{content}\n".encode())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -25,8 +25,8 @@ def grey_table(
     """The grey level of each stored value from `low` to `high`, and a note if one is due.
 
     `occurring` lists the values that the image holds. It is called only in the rare case that
-    rounding or a lookup table lifts an inner value beyond both ends, when min-max depends on whether
-    it occurs.
+    rounding or a lookup table lifts an inner value beyond both ends, when min-max depends on
+    whether it occurs.
     """
 
     def extremes(shown: Floats) -> tuple[np.float32, np.float32]:

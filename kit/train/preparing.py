@@ -8,8 +8,8 @@ from kit.atomic import make_output_folder, write_atomically
 from kit.cases import Case
 from kit.child import printer
 from kit.errors import RunError
+from kit.inference.job import Job
 from kit.inference.messages import Key, Task
-from kit.inference.run import carry_out
 from kit.models.ensemble import read_json
 from kit.preprocess.boxes import cases_for
 from kit.preprocess.folder import claim_folder
@@ -40,7 +40,7 @@ def prepare_missing(
         return {}
     printer(quiet=quiet)(f"Preparing {len(cases):,} DICOMs into {folder}")
     settings = PrepareSettings(device="cpu" if config.machine.device == "cpu" else "auto")
-    run = carry_out(Task("prepare", folder=folder), cases, settings, recipe, quiet=quiet)
+    run = Job(Task("prepare", folder=folder), settings, recipe, quiet=quiet).carry_out(cases)
     if run.error:
         raise RunError(f"preparing stopped early: {run.error}")
     return {case.key: outcome.reason for case, outcome in run.rows if outcome.status == "failed"}

@@ -59,3 +59,13 @@ def test_a_scan_that_was_cut_and_closed_is_refused_on_the_cpu(tmp_path, lost, pr
     path.write_bytes(with_frame(content, lambda _: frame[: -2 - lost] + END))
     with pytest.raises(kit.KitError, match="truncated"):
         kit.read_pixels(path)
+
+
+def test_a_scan_with_much_left_over_is_damaged_unless_that_is_padding(tmp_path):
+    pixels, path = noise_pattern(12), tmp_path / "image.dcm"
+    content = encode_dicom(pixels, JPEG_LOSSLESS, 12)
+    path.write_bytes(with_frame(content, lambda frame: frame[:-2] + bytes(4000) + END))
+    np.testing.assert_array_equal(kit.read_pixels(path), pixels)
+    path.write_bytes(with_frame(content, lambda f: f[:5000] + bytes(range(200)) * 20 + f[5000:]))
+    with pytest.raises(kit.KitError, match="bytes unused"):
+        kit.read_pixels(path)

@@ -152,7 +152,7 @@ def crash(_):
 def test_a_decoder_that_crashes_does_not_take_the_notebook_along(tmp_path):
     cases, library = read_cases(write_data(tmp_path, good_rows(1))), Library(1, lambda: None)
     (result,) = library.read(crash, cases)
-    assert isinstance(result, ImageError) and "died (SIGABRT)" in str(result)
+    assert isinstance(result, ImageError) and "decoding it (SIGABRT)" in str(result)
     assert next(library.read(reading.whole, cases)).pixels.shape == (300, 240)
 
 

@@ -8,7 +8,7 @@ import pytest
 import kit
 from kit.cases import read_cases
 from kit.devices import Gpu
-from kit.inference import crew
+from kit.inference import crew, dispatch, plans
 from kit.inference.cpu_pool import CpuPool, decoding_pool
 from kit.inference.messages import Task
 from kit.inference.stages import ahead
@@ -33,25 +33,25 @@ def children():
 def start(tmp_path, count):
     cases = read_cases(write_data(tmp_path, good_rows(count)))
     settings = kit.PrepareSettings(device="cpu", chunk_size=2, threads=1)
-    return cases, crew.Crew(crew.plan_workers(settings, RECIPE, None))
+    return cases, crew.Crew(plans.plan_workers(settings, RECIPE, None))
 
 
 def test_each_gpu_gets_a_worker_and_a_share_of_the_cores(monkeypatch):
     cards = [Gpu("2", "T4"), Gpu("5", "T4")]
-    monkeypatch.setattr(crew, "visible_gpus", lambda: cards)
-    monkeypatch.setattr(crew.loky, "cpu_count", lambda: 4)
-    plans = crew.plan_workers(kit.Settings(), RECIPE, None)
-    assert [(plan.gpu, plan.threads) for plan in plans] == [(cards[0], 2), (cards[1], 2)]
-    assert [plan.gpu for plan in crew.plan_workers(kit.Settings(device="cpu"), RECIPE, None)] == [
+    monkeypatch.setattr(plans, "visible_gpus", lambda: cards)
+    monkeypatch.setattr(plans.loky, "cpu_count", lambda: 4)
+    made = plans.plan_workers(kit.Settings(), RECIPE, None)
+    assert [(plan.gpu, plan.threads) for plan in made] == [(cards[0], 2), (cards[1], 2)]
+    assert [plan.gpu for plan in plans.plan_workers(kit.Settings(device="cpu"), RECIPE, None)] == [
         None
     ]
 
 
 @pytest.mark.parametrize("settings", [{"device": "gpu"}, {"decoder": "dali"}])
 def test_a_named_choice_never_falls_back(monkeypatch, settings):
-    monkeypatch.setattr(crew, "visible_gpus", list)
+    monkeypatch.setattr(plans, "visible_gpus", list)
     with pytest.raises(kit.KitError, match="needs an NVIDIA GPU"):
-        crew.plan_workers(kit.Settings(**settings), RECIPE, None)
+        plans.plan_workers(kit.Settings(**settings), RECIPE, None)
 
 
 def test_a_worker_that_dies_is_replaced_and_no_row_is_lost(tmp_path):
@@ -65,7 +65,7 @@ def test_a_worker_that_dies_is_replaced_and_no_row_is_lost(tmp_path):
 
 
 def test_workers_that_keep_dying_end_the_run_with_every_row_accounted_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(crew, "MAX_RESTARTS", 1)
+    monkeypatch.setattr(dispatch, "MAX_RESTARTS", 1)
     cases, workers = start(tmp_path, 40)
     with workers:
         result = workers.run(Task("prepare"), cases, lambda _: [p.kill() for p in children()])

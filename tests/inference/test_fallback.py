@@ -12,7 +12,7 @@ import kit
 from kit.decode import gpu
 from kit.devices import Gpu
 from kit.errors import UnavailableError
-from kit.inference import crew, seat, worker
+from kit.inference import plans, serving, worker
 from kit.models.tensorrt import builder, provider
 from tests import emulated_cupy
 from tests.builders import good_rows, read_csv, write_data, write_mean_models
@@ -39,7 +39,7 @@ def serve_with(fault, connection, plan):
         return [honest(stream) for stream in streams]
 
     def faulting(*_):
-        worker.cuda_is_broken = lambda: True
+        serving.cuda_is_broken = lambda: True
         raise UnavailableError("an illegal memory access")
 
     def run_until_it_fails(*arguments):
@@ -86,10 +86,10 @@ def job(tmp_path_factory):
 @pytest.fixture
 def infer(job, tmp_path, monkeypatch, emulated_gpu):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(crew, "visible_gpus", lambda: [CARD])
+    monkeypatch.setattr(plans, "visible_gpus", lambda: [CARD])
 
     def run(fault, **settings):
-        monkeypatch.setattr(seat.worker, "serve", partial(serve_with, fault))
+        monkeypatch.setattr(worker, "serve", partial(serve_with, fault))
         folders = {"data_dir": job / "data", "model_dir": job / "m", "output_dir": tmp_path}
         result = kit.infer(kit.Settings(**folders, chunk_size=4, threads=1, **settings), quiet=True)
         assert result.counts["scored"] == 24
@@ -138,7 +138,7 @@ def test_a_named_library_that_ends_a_worker_is_an_error(infer, fault, choice):
 @pytest.mark.gpu
 def test_an_engine_that_breaks_cuda_does_not_take_gpu_decoding_with_it(job, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(seat.worker, "serve", serve_with_a_wild_engine)
+    monkeypatch.setattr(worker, "serve", serve_with_a_wild_engine)
     run = kit.infer(kit.Settings(data_dir=job / "data", model_dir=job / "m", output_dir=tmp_path))
     assert "CUDA is unusable after it" in str(run.notes)
     assert run.workers[0].decoder == "nvimgcodec" and run.counts["scored"] == 24

@@ -58,7 +58,12 @@ def test_settings_and_row_order_never_change_results(tmp_path, settings):
     assert submission(out) == list(expected.items())
     assert set(expected.values()) == {"0", "1"}
     assert len(run.images_by_worker) == settings.get("workers", 1) and all(run.images_by_worker)
-    assert {file.name for file in out.iterdir()} == {"images.csv", "report.json", "submission.csv"}
+    assert {file.name for file in out.iterdir()} == {
+        "images.csv",
+        "report.json",
+        "submission.csv",
+        ".kit-journal",
+    }
 
 
 @pytest.mark.parametrize(
@@ -126,7 +131,7 @@ def test_a_run_that_cannot_start_leaves_earlier_results(tmp_path):
     (out / "submission.csv").write_text("earlier")
     with pytest.raises(kit.KitError, match="96x64"):
         infer(data, out, write_mean_models(tmp_path / "wrong", shape=("n", 1, 50, 50)))
-    assert [path.read_text() for path in out.iterdir()] == ["earlier"]
+    assert [path.read_text() for path in out.glob("[!.]*")] == ["earlier"]
 
 
 @pytest.mark.parametrize("settings", [{}, gpu()], ids=str)

@@ -19,6 +19,7 @@ def inference_results(path: Path, labels: Path, column: str, training: Record | 
     """`path` is an images.csv, with report.json beside it."""
     ensemble = run_ensemble(path.with_name(report.REPORT))
     rows, rules = read_rows(path, ensemble), ensemble.rules
+    rows = [(case, outcome) for case, outcome in rows if case.prediction_id]
     own = training and column == training.classes[0]
     positive = training.config.data.positive if training and own else ()
     samples = _labelled([case for case, _ in rows], labels, column, positive)

@@ -1,0 +1,129 @@
+"""A long run with damaged files and one kill: `python -m kit.benchmark.soak DATA MODELS WORK`.
+
+It links the images of DATA until there are enough, and checks that every row is accounted for.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kit.atomic import STATE_FOLDER
+from kit.benchmark.memory import MemoryWatch
+from kit.cases import SCORING_COLUMNS, read_cases
+from kit.errors import InputError, RunError
+from kit.flags import exit_code
+from kit.inference.report import IMAGES, REPORT
+from kit.inference.rescoring import read_rows, run_ensemble
+from kit.inference.submission import FILE_NAME
+from kit.tables import csv_text, read_table
+
+_KILLED_AT = 0.4
+_REPORTS = 10
+
+
+def _overwritten(content: bytes, chance: random.Random, within: int, size: int) -> bytes:
+    at = chance.randrange(within)
+    return content[:at] + chance.randbytes(size) + content[at + size :]
+
+
+_DAMAGE: dict[str, Callable[[bytes, random.Random], bytes]] = {
+    "cut": lambda content, chance: content[: chance.randrange(len(content) - 100)],
+    "empty": lambda *_: b"",
+    "noise": lambda _, chance: chance.randbytes(5000),
+    "header changed": lambda content, chance: _overwritten(content, chance, 1200, 16),
+    "pixels changed": lambda content, chance: _overwritten(content, chance, len(content), 4096),
+}
+
+
+def write_corpus(sources: Sequence[str], folder: Path, count: int) -> dict[str, str]:
+    """Returns, by image_id, the file that it links to or the damage that was done to it."""
+    chance, kinds, rows = random.Random(0), {}, [SCORING_COLUMNS]
+    damaged = set(chance.sample(range(count), count // 100))
+    for number in range(count):
+        patient, image, source = str(number // 4), str(number), chance.choice(sources)
+        path = folder / "test_images" / patient / f"{image}.dcm"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        kinds[image] = chance.choice([*_DAMAGE]) if number in damaged else source
+        if number in damaged:
+            path.write_bytes(_DAMAGE[kinds[image]](Path(source).read_bytes(), chance))
+        else:
+            path.symlink_to(source)
+        rows.append((patient, image, ("CC", "MLO")[number % 2], f"{patient}_{number // 2 % 2}"))
+    (folder / "test.csv").write_text(csv_text(rows))
+    return kinds
+
+
+def watch(command: Sequence[str], out: Path, count: int, kill_at: float) -> None:
+    """Print the peak memory in each tenth of the images."""
+    with MemoryWatch(watch_gpus=True) as memory, subprocess.Popen(command) as process:
+        tenths, start = _REPORTS * _journalled(out) // count, time.monotonic()
+        while (running := process.poll() is None) or tenths < _REPORTS:
+            time.sleep(0.5)
+            done = _journalled(out)
+            if _REPORTS * done // count > tenths or not running:
+                tenths = _REPORTS * done // count if running else _REPORTS
+                peaks = memory.take_peaks()
+                print(
+                    f"\nAfter {time.monotonic() - start:.0f} s, {done:,} images: host "
+                    f"{peaks['host_gb']:.2f} GB, GPU {peaks['gpu_gb'] or 0:.2f} GB",
+                    flush=True,
+                )
+            if done >= kill_at:
+                process.kill()
+                return
+
+
+def _journalled(out: Path) -> int:
+    return sum(path.read_bytes().count(b"\n") for path in (out / STATE_FOLDER).glob("*.txt"))
+
+
+def check(out: Path, kinds: dict[str, str]) -> None:
+    rows = read_rows(out / IMAGES, run_ensemble(out / REPORT))
+    scores: dict[str, set[object]] = defaultdict(set)
+    fates = Counter[tuple[str, str]]()
+    for case, outcome in rows:
+        kind = kinds[case.image_id]
+        fates[kind if kind in _DAMAGE else "whole", outcome.status] += 1
+        if kind not in _DAMAGE:
+            scores[kind].add(tuple(outcome.scores.items()))
+    print(*(f"{n:,} {kind}: {status}" for (kind, status), n in sorted(fates.items())), sep="\n")
+    breasts = read_table(out / FILE_NAME, ["prediction_id"]).column("prediction_id")
+    checks = {
+        "every image has one row": [case.image_id for case, _ in rows] == [*kinds],
+        "every breast has one row": breasts == [*{case.prediction_id: 0 for case, _ in rows}],
+        "every whole file was scored": not fates["whole", "failed"],
+        "links to one file have the same scores": all(len(each) == 1 for each in scores.values()),
+        "nothing was scored twice": _journalled(out) == sum(o.status == "scored" for _, o in rows),
+    }
+    print(*(f"{'Yes' if held else 'NO'}: {name}" for name, held in checks.items()), sep="\n")
+    if not all(checks.values()):
+        raise RunError("a check failed")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("data", "models", "work"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--images", type=int, default=32_000)
+    given, flags = parser.parse_known_args()  # The others go to kit infer.
+    if given.work.exists():
+        raise InputError(f"{given.work} exists; name a new folder")
+    data, out = given.work / "data", given.work / "results"
+    kinds = write_corpus([case.path for case in read_cases(given.data)], data, given.images)
+    places = map(str, (data, "--models", given.models, "--out", out))
+    command = [sys.executable, "-m", "kit", "infer", *places, *flags]
+    watch(command, out, given.images, kill_at=_KILLED_AT * given.images)
+    print(f"\nKilled with {_journalled(out):,} images in the journal.", flush=True)
+    time.sleep(3)  # For its GPU memory to go, so that the next figures start from nothing.
+    watch(command, out, given.images, kill_at=float("inf"))
+    check(out, kinds)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(exit_code("soak", main))
