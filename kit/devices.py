@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 _STICKY_ERRORS = (700, 702, 710, *range(714, 720))  # From ILLEGAL_ADDRESS to LAUNCH_FAILED.
 _OUT_OF_MEMORY = re.compile(
-    r"out.?of.?memory|cudaErrorMemoryAllocation|ALLOC_FAILED|failed to allocate", re.IGNORECASE
+    r"out.?of.?memory|cudaErrorMemoryAllocation|ALLOC_FAILED|(failed to|can't) allocate|bad_alloc",
+    re.IGNORECASE,
 )
 
 

@@ -70,6 +70,7 @@ class Memory:
 
 
 cuda = SimpleNamespace(Stream=Stream, Device=Stream, Event=Stream, Memory=Memory)
+cuda.runtime = SimpleNamespace(memGetInfo=lambda: (2**34, 2**34))
 
 
 @functools.cache

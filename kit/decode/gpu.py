@@ -27,6 +27,8 @@ from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, requi
 GPU_DECODERS = ("nvimgcodec", "dali")
 _MAX_THREADS = 8  # Each holds about 0.3 GB of the GPU, and more of them are no faster.
 _REFUSALS_ALLOWED = 3  # files of a kind that has never worked, before it stays on the CPU
+_NEARLY_FULL = 2**29  # free bytes
+_WORKING_BYTES = 4  # for each pixel of a batch
 
 Backend = Callable[[Sequence[Bytes]], list[Any]]
 
@@ -97,6 +99,7 @@ class GpuDecoder:
         assert stream is not None
         with self._stream:
             (image,) = self._attempt([stream.widened()])
+            self._check_memory([image], pixels.size)
             values = self._stored_values(image, pixels.shape, stream.offset)
             return values is not None and np.array_equal(self._cupy.asnumpy(values), pixels)
 
@@ -127,6 +130,7 @@ class GpuDecoder:
 
     def _plausible_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
         images = self._attempt([file.data for file in files.values()])
+        self._check_memory(images, sum(f.header.rows * f.header.columns for f in files.values()))
         queued = {i: self._queue(files[i], image) for i, image in zip(files, images, strict=True)}
         found = {i: self._plausible(files[i], *survey) for i, survey in queued.items() if survey}
         return {index: pixels for index, pixels in found.items() if pixels}
@@ -143,6 +147,13 @@ class GpuDecoder:
             return [None]
         half = len(streams) // 2
         return self._attempt(streams[:half]) + self._attempt(streams[half:])
+
+    def _check_memory(self, images: Sequence[Any], pixels: int) -> None:
+        """nvImageCodec answers a lack of memory as it answers damage, but damage comes singly."""
+        if refused := sum(image is None for image in images):
+            needed = _WORKING_BYTES * pixels if refused >= _REFUSALS_ALLOWED else 0
+            if (free := self._cupy.cuda.runtime.memGetInfo()[0]) < max(needed, _NEARLY_FULL):
+                raise MemoryError(f"{self.name} is out of memory: {free / 1e9:.1f} GB are free")
 
     def _stored_values(self, image: Any, shape: tuple[int, ...], offset: int) -> Any:
         if image is None:

@@ -23,6 +23,7 @@ from kit.preprocess.recipe import Recipe
 # allows: one is decoded while another is preprocessed, at two bytes a pixel.
 BATCH_PIXELS = 1_100_000_000
 _USUAL_PIXELS = BATCH_PIXELS // 64
+_FILES_TO_A_THREAD = 8  # A decoding thread holds GPU memory too, so they shrink together.
 _READERS = 4
 
 
@@ -61,7 +62,7 @@ class Loader:
         for name in GPU_DECODERS if choice == "auto" else (choice,):
             try:
                 with attempt(name):
-                    threads = min(self._threads, self._files)
+                    threads = min(self._threads, math.ceil(self._files / _FILES_TO_A_THREAD))
                     decoder = GpuDecoder(name, threads, named=choice != "auto")
                     self._gpu = decoder, GpuPreprocessor()
                 return

@@ -34,17 +34,18 @@ class Plan:
     place: str = ""
     """Its Dask worker, if it is on a cluster."""
 
-    def smaller(self, *, starting: bool) -> "tuple[Plan, str] | None":
+    def smaller(self, *, for_models: bool) -> "tuple[Plan, str] | None":
         """One that needs less GPU memory, and how it differs.
 
-        The models have run a full batch by the end of the start, so after it the images go first.
+        Unless the models alone do not fit, decoding gives way first: it needs no new compiling.
         """
         files = min(self.batch_files, self.settings.chunk_size) // 2
         size = self.settings.batch_size // 2 if isinstance(self.settings, Settings) else 0
-        if self.gpu and isinstance(self.settings, Settings) and size and (starting or not files):
+        models_turn = for_models or files <= 2 * size
+        if self.gpu and isinstance(self.settings, Settings) and size and models_turn:
             change = f"the batch size went down to {size}"
             return replace(self, settings=replace(self.settings, batch_size=size)), change
-        if self.gpu and files and not starting:
+        if self.gpu and files and not for_models:
             return replace(self, batch_files=files), f"it decodes {files} file(s) at a time"
         return None
 

@@ -73,7 +73,8 @@ class Seat:
 
     def adapt(self, crash: Crashed) -> list[str]:
         """If the cause of this death is known, avoid it from the next start on, and say how."""
-        if crash.out_of_memory and (smaller := self.plan.smaller(starting=not self.ready)):
+        for_models = not self.ready and self._trying not in GPU_DECODERS
+        if crash.out_of_memory and (smaller := self.plan.smaller(for_models=for_models)):
             self.plan, change = smaller
             return [f"the GPU ran out of memory, so {change}"]
         if self._trying:

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from kit.child import kill_tree
+from kit.decode.gpu import GPU_DECODERS
 from kit.devices import cuda_is_broken, is_out_of_memory
 from kit.errors import UnavailableError
 from kit.inference.messages import Alive, Members, Plan, Stop, Trying
@@ -65,7 +66,7 @@ class Office:
         except UnavailableError as error:
             if plan.gpu and cuda_is_broken():  # The next choice needs a new process.
                 raise RuntimeError(f"CUDA is unusable after it: {error}") from error
-            if is_out_of_memory(error) and plan.smaller(starting=True):
+            if is_out_of_memory(error) and plan.smaller(for_models=name not in GPU_DECODERS):
                 raise RuntimeError(str(error)) from error
             self.send(Trying(""))
             raise

@@ -69,7 +69,7 @@ def serve(connection: Connection, plan: Plan) -> None:
 
 def _last_word(error: Exception, plan: Plan) -> KitError | Crashed:
     short = bool(plan.gpu) and is_out_of_memory(error)
-    if isinstance(error, KitError) and not (short and plan.smaller(starting=True)):
+    if isinstance(error, KitError) and not (short and plan.smaller(for_models=True)):
         return error
     if not short and not isinstance(error, ConnectionError):
         traceback.print_exc()

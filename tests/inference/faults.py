@@ -39,16 +39,17 @@ def serve_with(fault, connection, plan):
     def faulty_panel(stack, ensemble, settings, **options):
         if fault == "never starts":
             time.sleep(1000)
-        if fault == "no memory" or (fault == "little memory" and settings.batch_size > 2):
+        if fault == "no memory" or (fault == "little memory" and settings.batch_size > 1):
             raise InputError("it does not fit") from RuntimeError("CUDA out of memory")
         panel = open_panel(stack, ensemble, settings, **options | {"on_gpu": False})
         voters = [replace(voter, run=partial(faulty, voter.run)) for voter in panel.voters]
         return replace(panel, voters=voters)
 
     def decode(streams):
-        if len(streams) > 3:
-            raise RuntimeError("cudaErrorMemoryAllocation")
-        return [honest(stream) for stream in streams]
+        if len(streams) > 6:  # As DALI does it,
+            raise RuntimeError("Can't allocate 4096 bytes on device 0")
+        emulated_cupy.cuda.runtime.memGetInfo = lambda: (2**20, 2**34)
+        return [honest(s) if n < 3 else None for n, s in enumerate(streams)]  # and nvImageCodec.
 
     if plan.gpu:
         sys.modules["cupy"], gpu.NvImageCodec = emulated_cupy, lambda *_: decode

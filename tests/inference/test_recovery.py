@@ -42,10 +42,11 @@ def small_gpu(monkeypatch, emulated_gpu):
 
 def test_running_out_of_gpu_memory_shrinks_the_batches(folder, monkeypatch, small_gpu):
     run = infer_with(
-        monkeypatch, "little memory", folder, device="auto", batch_size=4, chunk_size=6
+        monkeypatch, "little memory", folder, device="auto", batch_size=2, chunk_size=12
     )
     assert [note for note in run.notes if "memory" in note] == [
-        "the GPU ran out of memory, so the batch size went down to 2",
+        "the GPU ran out of memory, so the batch size went down to 1",
+        "the GPU ran out of memory, so it decodes 6 file(s) at a time",
         "the GPU ran out of memory, so it decodes 3 file(s) at a time",
     ]
     assert {(row.status, row.decoder) for _, row in run.rows} == {("scored", "nvimgcodec")}
