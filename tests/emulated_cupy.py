@@ -52,6 +52,7 @@ def asarray(values, blocking=False):
 
 class Stream(contextlib.nullcontext):
     ptr = 0
+    mem_info = 2**34, 2**34  # as a Device
 
     def __init__(self, **options):
         super().__init__(self)
@@ -70,7 +71,6 @@ class Memory:
 
 
 cuda = SimpleNamespace(Stream=Stream, Device=Stream, Event=Stream, Memory=Memory)
-cuda.runtime = SimpleNamespace(memGetInfo=lambda: (2**34, 2**34))
 
 
 @functools.cache

@@ -169,6 +169,10 @@ def test_odd_entries_get_a_row_and_block_nothing(tmp_path):
     ]
 
 
+def test_a_dicomdir_stands_for_its_folder(export):
+    assert find_cases([export / "DICOMDIR"], scoring=True) == find_cases([export], scoring=True)
+
+
 def test_the_competitions_files_without_their_table(real_data, mammograms):
     cases = find_cases([real_data / "rsna" / "test_images"], scoring=True)
     table = {case.path: case for case in read_cases(real_data / "rsna")}

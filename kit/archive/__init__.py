@@ -1,6 +1,7 @@
 """From what a user points at to cases: a table if there is one, and the headers if not."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -63,7 +64,8 @@ def read_archive(
     if not files:
         raise InputError(f"there are no files in {where}")
     say(f"No table of images, so the headers of {len(files):,} file(s) in {where} will serve.")
-    with ThreadPoolExecutor(_READERS) as readers:
+    # What is wrong with a file goes into its row.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_READERS) as readers:
         found = [*readers.map(lambda file: identify(file, scoring=scoring), files)]
     cases = [case for case in found if case]
     if not cases:
@@ -74,6 +76,8 @@ def read_archive(
 def _expanded(source: Path) -> list[Path]:
     if _is_table(source):
         raise InputError(f"{source} is a table of images, so it must be given alone")
+    if source.name.upper() == "DICOMDIR" and source.is_file():
+        return [source.parent]
     is_list = source.suffix.lower() in (".txt", ".csv", ".tsv") and source.is_file()
     return listed_in(source) if is_list else [source]
 

@@ -20,6 +20,7 @@ _NAMES = {
     "slug": (r"(?=.{6,50}$)[a-z0-9]+(-[a-z0-9]+)*", "6 to 50 letters, digits and single hyphens"),
     "competition": (r"[a-z0-9][a-z0-9_-]*", "the last part of the competition's address"),
 }
+_TIME_BUDGET = 8.5 * 3600  # of Kaggle's nine hours, which include installing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,7 @@ class BundleSettings:
         """By parameter. Decoder and backend stay at auto, so that the run can fall back."""
         fields = {field.name.upper(): field for field in dataclasses.fields(Settings)}
         values: dict[str, Any] = {"DEVICE": "cpu"} if self.runtime == "cpu" else {}
+        values["TIME_BUDGET"] = _TIME_BUDGET
         for text in self.parameters:
             name, equals, value = (part.strip() for part in text.partition("="))
             if not equals:
@@ -93,6 +95,8 @@ class BundleSettings:
         found = ["DATA_DIR", "OUTPUT_DIR"] + ["MODEL_DIR", "ENGINE_DIR"] * bool(self.model_dir)
         for name in values.keys() & found:
             raise InputError(f"--parameters cannot set {name}: the notebook finds it on Kaggle")
+        for name in values.keys() & {"FILES", "SCHEDULER"}:
+            raise InputError(f"--parameters cannot set {name}: it has no use on Kaggle")
         if values.get("MODEL_DIR") == demo.NAME:
             raise InputError("--parameters cannot choose the demo's models; give --models demo")
         absent = {"tensorrt", "tensorrt-rtx"} - {self.runtime}

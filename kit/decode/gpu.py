@@ -152,7 +152,7 @@ class GpuDecoder:
         """nvImageCodec answers a lack of memory as it answers damage, but damage comes singly."""
         if refused := sum(image is None for image in images):
             needed = _WORKING_BYTES * pixels if refused >= _REFUSALS_ALLOWED else 0
-            if (free := self._cupy.cuda.runtime.memGetInfo()[0]) < max(needed, _NEARLY_FULL):
+            if (free := self._cupy.cuda.Device().mem_info[0]) < max(needed, _NEARLY_FULL):
                 raise MemoryError(f"{self.name} is out of memory: {free / 1e9:.1f} GB are free")
 
     def _stored_values(self, image: Any, shape: tuple[int, ...], offset: int) -> Any:

@@ -43,12 +43,13 @@ class Dispatch:
         self._task, self._cases, self._progress = task, cases, progress
         self._fresh, self._suspect = deque(cases), deque[Case]()
         self._deaths = 0.0
-        self._set_aside_in_a_row = 0
+        self._set_aside_in_a_row = self._present = 0
         self._clock, self._start = Clock(), time.perf_counter()
         self.result = Pass()
 
     def keep_busy(self, seats: Sequence[Seat]) -> bool:
         """Give idle workers what there is to do. False once all is done."""
+        self._present = len(seats)
         for seat in seats:
             if seat.ready and not seat.task and (self._suspect or self._fresh):
                 seat.assign(replace(self._task, careful=bool(self._suspect)))
@@ -66,15 +67,20 @@ class Dispatch:
                 seat.task = None
             case Ready():
                 self.result.notes += message.notes
-            case KitError():
+            case KitError() if seat.ready:
                 raise message
+            case KitError():
+                self._retire(seat, message)
             case Gone():
                 self.result.notes.append(message.reason)
                 self._put_back(seat)
                 seat.leave()
             case Crashed():
                 self._recover(seat, message)
-                seat.restart()
+                if (deaths := max(round(self._deaths), self._set_aside_in_a_row)) > MAX_RESTARTS:
+                    self._retire(seat, RunError(f"workers died {deaths} times ({message.reason})"))
+                else:
+                    seat.restart()
 
     def finish(self, seats: Sequence[Seat]) -> Pass:
         result = self.result
@@ -130,8 +136,14 @@ class Dispatch:
         else:
             self._deaths += 1
         self._suspect.extend(seat.holding.values())
-        if (deaths := max(round(self._deaths), self._set_aside_in_a_row)) > MAX_RESTARTS:
-            raise RunError(f"workers died {deaths} times ({crash.reason})")
+
+    def _retire(self, seat: Seat, error: KitError) -> None:
+        """One bad card or machine does not end a run that has others."""
+        if self._present == 1:
+            raise error
+        self.result.notes.append(f"the run went on with one worker fewer: {error}")
+        self._deaths = self._set_aside_in_a_row = 0
+        seat.leave()
 
     def _set_aside(self, seat: Seat, case: Case, crash: Crashed) -> None:
         reason = f"set aside: two workers died holding it ({crash.reason})"

@@ -28,6 +28,7 @@ from kit.preprocess.recipe import Recipe
 from kit.settings import LoadSettings
 
 FORMAT = 1
+CARRIES_ON = "once that is put right, the same command carries on"
 _DECISIVE = ("device", "decoder", "backend", "precision")
 
 
@@ -63,10 +64,7 @@ class Journal:
             with self.path.open("ab") as file:
                 file.write(b"".join(lines))
         except OSError as error:
-            raise RunError(
-                f"cannot write {self.path}: {error.strerror}; once that is put right, the same "
-                "command carries on"
-            ) from error
+            raise RunError(f"cannot write {self.path}: {error.strerror}; {CARRIES_ON}") from error
 
     def _entries(self) -> Iterator[dict[str, Any]]:
         try:

@@ -42,7 +42,7 @@ class Loader:
         attempt: Attempt = nullcontext,
         beat: Callable[..., object] = id,
     ) -> None:
-        """`beat` is called for each file that the CPU is done with."""
+        """`beat` is called whenever a file has been read, or decoded on the CPU."""
         self._clock, self._threads, self._beat = clock, plan.threads, beat
         self._files, shrunk = plan.batch_files, plan.batch_files < BATCH_FILES
         self._pixels = min(BATCH_PIXELS, self._files * _USUAL_PIXELS) if shrunk else BATCH_PIXELS
@@ -119,7 +119,7 @@ class Loader:
                 cases = chunk.cases[first : first + size]
                 if on_gpu:
                     with self._clock("read"):
-                        items = list(self._readers.map(_read_for_gpu, cases))
+                        items = list(self._readers.map(self._read_for_gpu, cases))
                     yield from split_by_pixels(items, self._pixels)
                 else:
                     yield [Item(case, None) for case in cases]
@@ -161,13 +161,13 @@ class Loader:
             pairs.append((item.case, loaded))
         return pairs
 
-
-def _read_for_gpu(case: Case) -> Item:
-    try:
-        file = read_image(case.path)
-    except ImageError as error:
-        return Item(case, Loaded(error=str(error)))
-    return Item(case, Encoded.of(file) if file.plain else None)
+    def _read_for_gpu(self, case: Case) -> Item:
+        try:
+            file = read_image(case.path)
+        except ImageError as error:
+            return Item(case, Loaded(error=str(error)))
+        self._beat(case)
+        return Item(case, Encoded.of(file) if file.plain else None)
 
 
 def split_by_pixels(items: list[Item], most: int) -> Iterator[list[Item]]:

@@ -15,6 +15,7 @@ from kit.atomic import write_atomically
 from kit.errors import RunError
 from kit.inference import submission
 from kit.inference.dispatch import OUT_OF_TIME
+from kit.inference.journal import CARRIES_ON
 from kit.inference.run import HIDDEN_TEST_IMAGES, Run
 from kit.models.member import MEMBERS_USED, RESULT_COLUMNS, SOURCE_COLUMNS
 from kit.tables import csv_text, escape, unescape
@@ -27,6 +28,13 @@ _LISTED = 20
 
 
 def write_results(run: Run) -> None:
+    try:
+        _write_files(run)
+    except RunError as error:
+        raise RunError(f"{error}; {CARRIES_ON}") from error
+
+
+def _write_files(run: Run) -> None:
     output, predictions = Path(run.settings.output_dir), {}
     if run.ensemble:
         predictions = submission.breast_predictions(run.rows, run.ensemble)
@@ -136,6 +144,7 @@ def _report(run: Run, predictions: dict[str, Any]) -> dict[str, Any]:
         "notes": run.notes,
         "failures": [
             {"patient_id": case.patient_id, "image_id": case.image_id, "reason": outcome.reason}
+            | ({"path": case.path} if case.origin else {})
             for case, outcome in run.rows
             if outcome.status == "failed"
         ],

@@ -48,7 +48,7 @@ def serve_with(fault, connection, plan):
     def decode(streams):
         if len(streams) > 6:  # As DALI does it,
             raise RuntimeError("Can't allocate 4096 bytes on device 0")
-        emulated_cupy.cuda.runtime.memGetInfo = lambda: (2**20, 2**34)
+        emulated_cupy.cuda.Device.mem_info = 2**20, 2**34
         return [honest(s) if n < 3 else None for n, s in enumerate(streams)]  # and nvImageCodec.
 
     if plan.gpu:

@@ -1,10 +1,15 @@
 """Files that kill or hang a worker, and a GPU that runs out of memory."""
 
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
 import kit
 from kit.devices import Gpu
+from kit.errors import UnavailableError
 from kit.inference import dispatch, plans
+from kit.inference.messages import Task
 from tests.builders import good_rows, write_data, write_mean_models
 from tests.inference.faults import infer_with, poison
 
@@ -33,6 +38,17 @@ def test_a_model_that_dies_on_every_image_ends_the_run(folder, monkeypatch):
     monkeypatch.setattr(dispatch, "MAX_RESTARTS", 1)
     run = infer_with(monkeypatch, "always dies", folder)
     assert "workers died 2 times" in run.error and run.counts["failed"] == 12
+
+
+def test_a_replacement_that_cannot_start_ends_the_run_only_if_it_is_the_last():
+    first, second = (SimpleNamespace(ready=False, task=None, leave=Mock()) for _ in range(2))
+    work, error = dispatch.Dispatch(Task("score"), [], len), UnavailableError("no card")
+    work.keep_busy([first, second])
+    work.handle(first, error)
+    assert first.leave.called and "one worker fewer: no card" in work.result.notes[0]
+    work.keep_busy([second])
+    with pytest.raises(UnavailableError):
+        work.handle(second, error)
 
 
 @pytest.fixture
