@@ -109,6 +109,7 @@ def test_prepare_takes_files_and_lists_and_keeps_to_its_folder(tmp_path):
         ({"ViewPosition": "", "ViewCodeSequence": coded("7", "Cranio Caudal")}, "CC", "L"),
         ({"ViewPosition": "RMLO", "ImageLaterality": ""}, "MLO", "R"),
         ({"ViewPosition": "LMO", "ImageLaterality": "", "Laterality": "R"}, "LMO", "R"),
+        ({"Modality": "OT", "ViewPosition": "", "BodyPartExamined": "BREAST"}, "", "L"),
         ({"Modality": "CR", "EstimatedRadiographicMagnificationFactor": 1.07}, "CC", "L"),
     ],
 )
@@ -130,6 +131,7 @@ def test_view_and_side_come_from_the_header(tmp_path, tags, view, side):
         ({"ImageType": ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]}, "tomosynthesis"),
         ({"NumberOfFrames": 60}, "tomosynthesis"),
         ({"PhotometricInterpretation": "RGB", "SamplesPerPixel": 3}, "colour"),
+        ({"Modality": "MR", "BodyPartExamined": "BREAST"}, "not a mammogram"),
         ({"Modality": "DX", "ViewPosition": "PA"}, "not a mammogram"),
     ],
 )

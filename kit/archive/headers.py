@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydicom import Dataset
 
-from kit.archive.kinds import VIEWS, reason_to_skip, sop_class, text, view_and_side
+from kit.archive.kinds import other_modality, reason_to_skip, sop_class, text, view_and_side
 from kit.archive.listing import File
 from kit.cases import Case, Hints, Origin
 from kit.decode import png
@@ -69,15 +69,13 @@ def _from_header(path: Path, dataset: Dataset, *, scoring: bool) -> Case:
     study = _safe(text(dataset, "StudyInstanceUID")).replace("_", "%5F") or _study(path, dataset)
     view, side = view_and_side(dataset)
     case = Case(patient, image, str(path), view, hints=Hints(side))
-    kind, modality = sop_class(dataset), text(dataset, "Modality").upper()
-    if "Rows" not in dataset:
-        if not kind or "Image Storage" in kind:
-            fault = "truncated, or not an image: its header has no image size"
-            return replace(case, origin=Origin(study, fault=fault))
+    kind, sized = sop_class(dataset), "Rows" in dataset
+    if not sized and kind and "Image Storage" not in kind:
         return replace(case, origin=Origin(study, skip=f"not an image: {kind}"))
-    skip = reason_to_skip(dataset)
-    if scoring and not skip and view not in VIEWS and modality not in ("MG", ""):
-        skip = f"not a mammogram: its modality is {modality}, and it names no view of a breast"
+    skip = reason_to_skip(dataset) or other_modality(dataset, view) * scoring
+    if not (sized or skip):
+        fault = "truncated, or not an image: its header has no image size"
+        return replace(case, origin=Origin(study, fault=fault))
     if skip:
         return replace(case, origin=Origin(study, skip=skip))
     remarks = ["its header names no view"] * (not view)

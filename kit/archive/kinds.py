@@ -10,7 +10,7 @@ from pydicom.uid import UID
 from kit.cases import code
 
 # DICOM PS3.16 CID 4014: each view's SNOMED CT code, its older SNOMED RT code and its meaning.
-VIEWS = {
+_VIEWS = {
     "CC": ("399162004", "R-10242", "cranio-caudal"),
     "MLO": ("399368009", "R-10226", "medio-lateral oblique"),
     "ML": ("399260004", "R-10224", "medio-lateral"),
@@ -26,6 +26,7 @@ VIEWS = {
 _MAGNIFICATION = ("399163009", "R-102D6", "magnification")  # CID 4015
 _MAGNIFIED_FROM = 1.3  # A breast on the detector's cover gives about 1.1, and on a stand 1.5 to 2.
 _TOMOSYNTHESIS = {"TOMOSYNTHESIS", "TOMO", "TOMO_PROJ", "GENERATED_2D"}
+_RADIOGRAPHS = ("CR", "DX", "RG", "OT", "SC")
 _SIDED_VIEW = re.compile(r"([LR])[\s_-]*(CC|MLO)")
 
 
@@ -42,7 +43,7 @@ def view_and_side(dataset: Dataset) -> tuple[str, str]:
     if sided := _SIDED_VIEW.fullmatch(position):
         side, position = sided.groups()
     items = _items(dataset, "ViewCodeSequence")
-    coded = (view for item in items for view, names in VIEWS.items() if _means(item, names))
+    coded = (view for item in items for view, names in _VIEWS.items() if _means(item, names))
     unknown = code(text(items[0], "CodeMeaning")) if items else ""
     stated = code(text(dataset, "ImageLaterality") or text(dataset, "Laterality"))
     side = {"LEFT": "L", "RIGHT": "R"}.get(stated, stated) or side
@@ -74,6 +75,15 @@ def reason_to_skip(dataset: Dataset) -> str:
     if (factor := _number(dataset, "EstimatedRadiographicMagnificationFactor")) >= _MAGNIFIED_FROM:
         return f"magnified view ({factor:g} times)"
     return ""
+
+
+def other_modality(dataset: Dataset, view: str) -> str:
+    """A reason to skip it. Cassettes and scanned films are mammograms under other modalities."""
+    modality = code(text(dataset, "Modality"))
+    of_a_breast = view in _VIEWS or code(text(dataset, "BodyPartExamined")) == "BREAST"
+    if modality in ("MG", "") or (modality in _RADIOGRAPHS and of_a_breast):
+        return ""
+    return f"not a mammogram: its modality is {modality}"
 
 
 def _means(item: Dataset, names: tuple[str, ...]) -> bool:
