@@ -10,7 +10,7 @@ from kit.settings import Split
 class ExploreSettings:
     """The arguments of `kit.open_explorer`, and in capitals the parameters of explore.ipynb."""
 
-    data_dir: str = option("", "folder with the table and its images")
+    data_dir: str = option("", "folder with the table and its images, or a tree of DICOMs")
     model_dir: str = option("", "folder with ensemble.json, or the word demo")
     run_dir: str = option("", "output folder of kit infer, kit prepare or kit train")
     split: Split = option("auto", "which table and images to read; auto follows the run")
