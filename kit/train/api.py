@@ -19,7 +19,8 @@ from kit.train.evaluation.report import Evaluation, write_report
 from kit.train.evaluation.results import inference_results, multilabel_results
 from kit.train.exporting import write_models
 from kit.train.launch import launch
-from kit.train.record import FILE_NAME, SCORES, Record, open_training
+from kit.train.record import FILE_NAME, Record, open_training
+from kit.train.run_folder import SCORES
 from kit.train.settings import EvaluateSettings, ExportSettings, PredictSettings, TrainSettings
 
 DEMO_FOLDER = "training-demo"

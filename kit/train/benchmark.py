@@ -8,15 +8,12 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Subset
 
 from kit.atomic import write_atomically
 from kit.child import Say
-from kit.train.classification import Classification
-from kit.train.images import Images
+from kit.train.config import Common
 from kit.train.learner import Batch, Learner, make_optimizer
-from kit.train.networks import build_network, input_channels
-from kit.train.record import Record
+from kit.train.loop import Task
 from kit.train.settings import TrainSettings
 from kit.train.world import World
 
@@ -26,17 +23,18 @@ Step = Callable[[Iterator[Batch]], object]
 
 
 def time_steps(
-    record: Record,
-    task: Classification,
-    images: Images,
-    loader: str,
+    task: Task,
+    plain: Iterator[Batch],
+    config: Common,
+    facts: dict[str, Any],
     settings: TrainSettings,
     world: World,
     say: Say,
 ) -> None:
-    config, count = record.config, settings.warmup_steps + settings.steps
+    """`plain` feeds the plain loop, and `facts` go into the file."""
+    count = settings.warmup_steps + settings.steps
     per_step = config.train.batch_size * config.train.accumulate
-    network = build_network(record, starting_weights=False)
+    network = task.network(starting_weights=False)
     learner = Learner(
         network, config.train, config.machine, world, max(count, task.steps_per_epoch)
     )
@@ -50,17 +48,17 @@ def time_steps(
     learner = network = None  # type: ignore[assignment]
     if world.size == 1:
         try:
-            plain = _plain_loop(record, task, images, world)
-            figures["plain"] = _measure(*plain, config.train.batch_size, settings, world)
+            step = _plain_step(task, config, world)
+            figures["plain"] = _measure(step, plain, config.train.batch_size, settings, world)
         except torch.OutOfMemoryError:
             say("The plain FP32 loop does not fit the GPU at this batch size.")
         else:
             ratio = figures["kit"]["images_per_second"] / figures["plain"]["images_per_second"]
             say(f"{_line('Plain FP32', figures['plain'])}\nThis loop is {ratio:.2f} times as fast.")
     if not world.rank:
-        facts = {"format": FORMAT, "device": world.describe(), "loader": loader}
-        content = facts | figures | {"settings": asdict(settings), "config": asdict(config)}
-        write_atomically(record.folder / FILE_NAME, json.dumps(content, indent=2).encode())
+        content = {"format": FORMAT, "device": world.describe()} | facts | figures
+        content |= {"settings": asdict(settings), "config": asdict(config)}
+        write_atomically(config.folder / FILE_NAME, json.dumps(content, indent=2).encode())
 
 
 def _measure(
@@ -98,26 +96,10 @@ def _measure(
     }
 
 
-def _plain_loop(
-    record: Record, task: Classification, images: Images, world: World
-) -> tuple[Step, Iterator[Batch]]:
-    """FP32 and a default DataLoader. It is spared the augmentation."""
-    train, channels = record.config.train, input_channels(record.config)
-    network = build_network(record, starting_weights=False).to(world.device)
-    optimizer = make_optimizer(network, train)
-    numbers = list(
-        itertools.islice(
-            itertools.cycle(task.training.tolist()), task.steps_per_epoch * train.batch_size
-        )
-    )
-    loader = DataLoader(Subset(images, numbers), train.batch_size, shuffle=True)
-    targets = torch.rand(train.batch_size, len(record.classes), device=world.device).round()
-
-    def batches() -> Iterator[Batch]:
-        while True:
-            for batch in loader:
-                values = batch.to(world.device).float() / (255 if images.prepared else 1)
-                yield values.expand(-1, channels, -1, -1), targets
+def _plain_step(task: Task, config: Common, world: World) -> Step:
+    """FP32, with none of the loop's options."""
+    network = task.network(starting_weights=False).to(world.device)
+    optimizer = make_optimizer(network, config.train)
 
     def step(source: Iterator[Batch]) -> None:
         inputs, wanted = next(source)
@@ -125,7 +107,7 @@ def _plain_loop(
         optimizer.step()
         optimizer.zero_grad()
 
-    return step, batches()
+    return step
 
 
 def _line(title: str, figures: dict[str, Any]) -> str:

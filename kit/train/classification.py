@@ -1,5 +1,7 @@
 """The task of giving each image a score for each class. Mammography has one class."""
 
+import io
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -7,25 +9,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
+from torch.utils.data import DataLoader, Subset
 
 from kit import metrics
-from kit.errors import InputError, RunError
+from kit.errors import RunError
 from kit.train.augment import apply_changes, draw_changes
-from kit.train.learner import Batch, autocast
+from kit.train.images import Images
+from kit.train.learner import Batch, autocast, layout, share_of_batch
 from kit.train.loaders import Loader
-from kit.train.networks import input_channels
+from kit.train.networks import build_network, input_channels
 from kit.train.record import Record
+from kit.train.run_folder import SCORES
 from kit.train.samples import label_matrix
 from kit.train.sampling import draw_order, positive_weights
 from kit.train.world import World
-
-
-def share_of_batch(batch_size: int, world: World) -> int:
-    if batch_size % world.size:
-        raise InputError(
-            f"train.batch_size is {batch_size}, which {world.size} processes cannot share evenly"
-        )
-    return batch_size // world.size
 
 
 class Inputs:
@@ -43,8 +40,7 @@ class Inputs:
         values = images / 255 if images.dtype == torch.uint8 else images
         values = values if changes is None else apply_changes(values, changes)
         values = (values - self._mean) / self._std
-        layout = torch.channels_last if self._world.on_gpu else torch.contiguous_format
-        return values.contiguous(memory_format=layout)
+        return values.contiguous(memory_format=layout(4, self._world))
 
     def logits(self, networks: Sequence[torch.nn.Module], numbers: list[int]) -> torch.Tensor:
         """By sample, network and class. Each sample is scored by one process, once."""
@@ -69,6 +65,8 @@ class Inputs:
 
 
 class Classification:
+    last_file = SCORES
+
     def __init__(self, record: Record, fold: int, loader: Loader, world: World) -> None:
         self._record, self._fold, self._world = record, fold, world
         self._inputs, self._train = Inputs(record, loader, world), record.config.train
@@ -79,8 +77,11 @@ class Classification:
         self.steps_per_epoch = math.ceil(len(self.training) / self._per_step)
         weights = torch.from_numpy(positive_weights(self._labels[self.training]))
         self._weights = weights.to(world.device) if self._train.balance == "loss" else None
-        self.scores: NDArray[np.float32] | None = None
+        self._scores: NDArray[np.float32] | None = None
         """Of the held-out samples, from the last validation."""
+
+    def network(self, *, starting_weights: bool) -> torch.nn.Module:
+        return build_network(self._record, starting_weights=starting_weights)
 
     def batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
         train, world, recipe = self._train, self._world, self._record.recipe
@@ -97,6 +98,17 @@ class Classification:
         for at, images in enumerate(self._inputs.loader(order[own].tolist())):
             yield self._inputs(images, changes[at]), targets[at].float()
 
+    def plain_batches(self, images: Images) -> Iterator[Batch]:
+        """For the benchmark: a default DataLoader, which is spared the augmentation."""
+        size, device = self._train.batch_size, self._world.device
+        numbers = itertools.islice(itertools.cycle(self.training), self.steps_per_epoch * size)
+        loader = DataLoader(Subset(images, [*map(int, numbers)]), size, shuffle=True)
+        targets = torch.rand(size, len(self._record.classes), device=device).round()
+        while True:
+            for batch in loader:
+                values = batch.to(device).float() / (255 if images.prepared else 1)
+                yield values.expand(-1, input_channels(self._record.config), -1, -1), targets
+
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return functional.binary_cross_entropy_with_logits(
             outputs, targets, pos_weight=self._weights
@@ -105,7 +117,7 @@ class Classification:
     def validate(self, network: torch.nn.Module) -> dict[str, float]:
         logits = self._inputs.logits([network], self._held_out.tolist())[:, 0]
         labels, scores = self._labels[self._held_out], logits.sigmoid().numpy()
-        self.scores = scores
+        self._scores = scores
         loss = functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(labels).float())
         if self._record.config.task == "multilabel":
             return {"loss": loss.item(), "macro_f1": metrics.macro_f1(labels, scores > 0.5)}
@@ -116,3 +128,9 @@ class Classification:
             "roc_auc": auc,
             "pf1": metrics.probabilistic_f1(labels, scores),
         }
+
+    def results(self, network: torch.nn.Module) -> dict[str, bytes]:
+        if self._scores is None:  # It was stopped after its last checkpoint.
+            self.validate(network)
+        np.save(content := io.BytesIO(), np.asarray(self._scores))
+        return {SCORES: content.getvalue()}

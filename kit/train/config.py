@@ -11,13 +11,13 @@ from kit.settings import Device, Precision
 Optimizer = Literal["sgd", "adam", "adamw", "adagrad", "adadelta", "rmsprop"]
 
 
-class _Section:
+class Section:
     def __post_init__(self) -> None:
         normalise(self)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data(_Section):
+class Data(Section):
     table: str
     images: str = ""
     label: str = ""
@@ -33,7 +33,7 @@ class Data(_Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(_Section):
+class Model(Section):
     network: str = "efficientnet_b3"
     pretrained: bool = True
     weights: str = ""
@@ -47,7 +47,9 @@ class Model(_Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(_Section):
+class Schedule(Section):
+    """The keys of [train] that every task has."""
+
     epochs: int = option(10, "", low=1, high=1_000_000)
     batch_size: int = option(8, "", low=1, high=100_000)
     accumulate: int = option(1, "", low=1, high=10_000)
@@ -58,13 +60,17 @@ class Train(_Section):
     warmup_epochs: float | None = option(None, "", low=0, high=1_000_000)
     clip: float = option(0.0, "", low=0, high=1e9)
     ema: float = option(0.0, "", low=0, high=0.999999)
-    balance: Literal["none", "sampler", "loss"] = "none"
-    positive_share: float = option(0.5, "", low=0.001, high=0.999)
     seed: int = option(0, "", low=0, high=2**31)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Augment(_Section):
+class Train(Schedule):
+    balance: Literal["none", "sampler", "loss"] = "none"
+    positive_share: float = option(0.5, "", low=0.001, high=0.999)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augment(Section):
     flip_horizontal: bool = True
     flip_vertical: bool = True
     rotate: float = option(10.0, "", low=0, high=180)
@@ -75,7 +81,7 @@ class Augment(_Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Machine(_Section):
+class Machine(Section):
     """These may change between the starts of one run."""
 
     device: Device = "auto"
@@ -87,7 +93,7 @@ class Machine(_Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export(_Section):
+class Export(Section):
     combine: Literal["vote", "mean"] = "vote"
     breast: Literal["max", "mean"] = "max"
     onnx: bool = True
@@ -95,21 +101,28 @@ class Export(_Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_Section):
-    """docs/training.md explains each key. Once read, its paths are absolute."""
+class Common(Section):
+    """What the configs of all tasks have. Once read, their paths are absolute."""
 
-    data: Data
-    task: Literal["mammography", "multilabel"] = "mammography"
     output_dir: str = ""
     demo: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     """The keys that were given: a prepared folder has the rest."""
-    model: Model = field(default_factory=Model)
-    train: Train = field(default_factory=Train)
-    augment: Augment = field(default_factory=Augment)
+    train: Schedule = field(default_factory=Schedule)
     machine: Machine = field(default_factory=Machine)
-    export: Export = field(default_factory=Export)
 
     @property
     def folder(self) -> Path:
         return Path(self.output_dir)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Common):
+    """docs/training.md explains each key."""
+
+    data: Data
+    task: Literal["mammography", "multilabel"] = "mammography"
+    model: Model = field(default_factory=Model)
+    train: Train = field(default_factory=Train)
+    augment: Augment = field(default_factory=Augment)
+    export: Export = field(default_factory=Export)

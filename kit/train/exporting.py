@@ -18,7 +18,8 @@ from kit.models.member import Member
 from kit.models.rules import Rules
 from kit.train.evaluation.figures import best_thresholds
 from kit.train.evaluation.out_of_fold import out_of_fold
-from kit.train.record import WEIGHTS, Record, check_same_labels
+from kit.train.record import Record, check_same_labels
+from kit.train.run_folder import WEIGHTS
 
 _GRAPH = "network.onnx"
 

@@ -12,8 +12,9 @@ from timm.optim import param_groups_weight_decay
 from timm.utils import ModelEmaV3
 from torch.nn.parallel import DistributedDataParallel
 
+from kit.errors import InputError
 from kit.train.batch_norm import SharedStatistics
-from kit.train.config import Machine, Train
+from kit.train.config import Machine, Schedule
 from kit.train.world import World
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -29,7 +30,7 @@ OPTIMIZERS = {
 """Each with its default learning rate."""
 
 
-def make_optimizer(network: torch.nn.Module, train: Train, *, fused: bool = False) -> Any:
+def make_optimizer(network: torch.nn.Module, train: Schedule, *, fused: bool = False) -> Any:
     """Weight decay applies to the weights of convolutions and matrices, not to biases or norms."""
     kind, rate = OPTIMIZERS[train.optimizer]
     options: dict[str, Any] = {"lr": train.learning_rate or rate}
@@ -47,15 +48,30 @@ def rate_factor(step: int, warmup: int, total: int) -> float:
     return (1 + math.cos(math.pi * (step - warmup) / (total - warmup))) / 2
 
 
+def share_of_batch(batch_size: int, world: World) -> int:
+    if batch_size % world.size:
+        raise InputError(
+            f"train.batch_size is {batch_size}, which {world.size} processes cannot share evenly"
+        )
+    return batch_size // world.size
+
+
 def autocast(world: World, machine: Machine) -> AbstractContextManager[Any]:
     """FP16, because the T4 has no bfloat16."""
     half = world.on_gpu and machine.precision == "fp16"
     return torch.autocast("cuda", torch.float16) if half else nullcontext()
 
 
+def layout(axes: int, world: World) -> Any:
+    """For batches and kernels of 4 or 5 axes. Tensor cores want the channels last."""
+    if not world.on_gpu:
+        return torch.contiguous_format
+    return torch.channels_last_3d if axes == 5 else torch.channels_last
+
+
 class Learner:
     def __init__(
-        self, network: Any, train: Train, machine: Machine, world: World, steps_per_epoch: int
+        self, network: Any, train: Schedule, machine: Machine, world: World, steps_per_epoch: int
     ) -> None:
         self._train, self._machine, self._world = train, machine, world
         self.step, self.total = 0, train.epochs * steps_per_epoch
@@ -65,7 +81,7 @@ class Learner:
             network = convert_sync_batchnorm(network)  # It keeps timm's activations.
         self._network = network = network.to(world.device)
         if world.on_gpu:
-            network.to(memory_format=torch.channels_last)
+            network.to(memory_format=layout(max(each.ndim for each in network.parameters()), world))
         self._optimizer = make_optimizer(network, train, fused=world.on_gpu)
         self._peak_rate = self._optimizer.defaults["lr"]
         self._scaler = torch.amp.GradScaler(enabled=world.on_gpu and machine.precision == "fp16")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 import cv2
@@ -11,25 +11,25 @@ import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from kit.child import Say
-from kit.errors import ImageError, UnavailableError
+from kit.errors import KitError, UnavailableError
 from kit.train.config import Machine
 from kit.train.dali import DaliLoader
 from kit.train.images import Images
 from kit.train.world import World
 
-Loader = Callable[[Sequence[Sequence[int]]], Iterator[torch.Tensor]]
-"""From each batch's sample numbers to its images, in that order."""
+Loader = Callable[[Sequence[Sequence[Any]]], Iterator[Any]]
+"""From each batch's sample numbers to its images, or its patches to their pairs, in that order."""
 _MAX_DEFAULT_WORKERS = 8
 
 
 class _Batches(Dataset):
-    def __init__(self, images: Images) -> None:
-        self._images = images
+    def __init__(self, source: Any) -> None:
+        self._source = source
 
-    def __getitem__(self, numbers: Sequence[int]) -> Any:
+    def __getitem__(self, keys: Sequence[Any]) -> Any:
         try:
-            return default_collate([self._images[number] for number in numbers])
-        except ImageError as error:
+            return default_collate([self._source[key] for key in keys])
+        except KitError as error:
             return error  # Raised here, it would come back wrapped in a traceback.
 
 
@@ -38,11 +38,12 @@ def _start_worker(_: int) -> None:
 
 
 class TorchLoader:
-    def __init__(self, images: Images, workers: int, device: torch.device) -> None:
-        self._wanted: list[Sequence[int]] = []
+    def __init__(self, source: Any, workers: int, device: torch.device) -> None:
+        """`source[key]` is a tensor, or a pair of them."""
+        self._wanted: list[Sequence[Any]] = []
         self._device = device
         self._loader = DataLoader(
-            _Batches(images),
+            _Batches(source),
             batch_size=None,
             sampler=self._wanted,
             num_workers=workers,
@@ -51,38 +52,52 @@ class TorchLoader:
             pin_memory=device.type == "cuda",
         )
 
-    def __call__(self, batches: Sequence[Sequence[int]]) -> Iterator[torch.Tensor]:
+    def __call__(self, batches: Sequence[Sequence[Any]]) -> Iterator[Any]:
         self._wanted[:] = batches
         for batch in self._loader:
-            if isinstance(batch, ImageError):
+            if isinstance(batch, KitError):
                 raise batch
-            yield batch.to(self._device, non_blocking=True)
+            yield [*map(self._moved, batch)] if isinstance(batch, list) else self._moved(batch)
+
+    def _moved(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch.to(self._device, non_blocking=True)
 
     def close(self) -> None:
         del self._loader  # Its workers end with it.
 
 
-@contextmanager
 def open_loader(
     images: Images, batch_size: int, machine: Machine, world: World, say: Say
-) -> Iterator[tuple[Loader, str]]:
+) -> AbstractContextManager[tuple[Loader, str]]:
     """The loader and its name. `batch_size` is the largest that this process will ask for."""
+    return choose_loader(
+        images,
+        lambda threads: DaliLoader(images, batch_size, threads, world.device),
+        machine,
+        world,
+        say,
+    )
+
+
+def default_workers() -> int:
     cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    workers = machine.workers
-    if (
-        workers is None
-    ):  # On the CPU, the network needs every core, and reading is little beside it.
-        workers = max(1, min(cores - 1, _MAX_DEFAULT_WORKERS)) * world.on_gpu
-    loader: DaliLoader | TorchLoader | None = None
+    return max(1, min(cores - 1, _MAX_DEFAULT_WORKERS))
+
+
+@contextmanager
+def choose_loader(
+    source: Any, dali: Callable[[int], Any], machine: Machine, world: World, say: Say
+) -> Iterator[tuple[Loader, str]]:
+    """`dali` makes that loader from a number of threads."""
+    # On the CPU, the network needs every core, and reading is little beside it.
+    workers = default_workers() * world.on_gpu if machine.workers is None else machine.workers
+    loader = None
     if machine.loader == "dali" or (machine.loader == "auto" and world.on_gpu):
         try:
-            loader = DaliLoader(images, batch_size, max(1, workers), world.device)
+            loader = dali(max(1, workers))
         except UnavailableError as error:
             if machine.loader == "dali":
                 raise UnavailableError(f"loader dali does not work: {error}") from error
             say(f"Note: not using dali: {error}")
-    loader = loader or TorchLoader(images, workers, world.device)
-    try:
-        yield loader, "dali" if isinstance(loader, DaliLoader) else "torch"
-    finally:
-        loader.close()
+    with closing(loader or TorchLoader(source, workers, world.device)) as chosen:
+        yield chosen, "dali" if loader else "torch"

@@ -14,10 +14,10 @@ from tqdm import tqdm
 from kit.atomic import write_atomically
 from kit.child import printer
 from kit.errors import InputError, RunError, describe
-from kit.train.config import Config
+from kit.train.config import Common
 from kit.train.learner import Batch, Learner
 from kit.train.log import Log
-from kit.train.record import CHECKPOINT
+from kit.train.run_folder import CHECKPOINT
 from kit.train.world import World
 
 FORMAT = 1
@@ -26,6 +26,10 @@ _LOG_EVERY = 10  # steps. Reading a loss makes the host wait for the device.
 
 class Task(Protocol):
     steps_per_epoch: int
+    last_file: str
+    """A fold is finished once it has written this."""
+
+    def network(self, *, starting_weights: bool) -> torch.nn.Module: ...
 
     def batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
         """This process's share of the rest of an epoch, the same whenever it is asked for."""
@@ -35,9 +39,12 @@ class Task(Protocol):
     def validate(self, network: torch.nn.Module) -> dict[str, float]:
         """Every process calls it, and gets the figures of the whole held-out fold."""
 
+    def results(self, network: torch.nn.Module) -> dict[str, bytes]:
+        """Files to write after the weights. Every process calls it."""
+
 
 def fit(
-    learner: Learner, task: Task, config: Config, world: World, folder: Path, quiet: bool
+    learner: Learner, task: Task, config: Common, world: World, folder: Path, quiet: bool
 ) -> None:
     """Take the steps that the learner has left. Only the first process writes or prints."""
     say, per_epoch = printer(quiet=quiet), task.steps_per_epoch

@@ -15,7 +15,8 @@ from kit.train.evaluation.out_of_fold import out_of_fold
 from kit.train.images import Images
 from kit.train.loaders import open_loader
 from kit.train.networks import build_network
-from kit.train.record import WEIGHTS, Record
+from kit.train.record import Record
+from kit.train.run_folder import WEIGHTS
 from kit.train.samples import channel_files, read_multilabel, some
 from kit.train.world import World, choose_device
 

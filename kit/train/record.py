@@ -1,6 +1,5 @@
 """A training's folder. It holds all that evaluating, predicting and exporting need."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.atomic import make_output_folder, write_atomically
 from kit.errors import InputError
 from kit.models.ensemble import read_json
 from kit.preprocess.recipe import Recipe
 from kit.train.config import Config
-from kit.train.config_file import parse_config, read_config
+from kit.train.config_file import read_config
+from kit.train.run_folder import CLASSIFICATION, SCORES, claim_run, dotted
 from kit.train.samples import Sample
+from kit.train.toml_file import build_config
 
 FORMAT = 1
-FILE_NAME = "training.json"
-CHECKPOINT, WEIGHTS, SCORES = "checkpoint.pt", "weights.safetensors", "scores.npy"
+FILE_NAME = CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -65,27 +64,18 @@ def check_same_labels(records: Sequence[Record]) -> None:
 
 def claim(record: Record) -> None:
     """Write the record, unless the folder has the checkpoints of a different training."""
-    make_output_folder(record.folder)
-    if any(any(record.folder.glob(f"fold*/{name}")) for name in (CHECKPOINT, SCORES)):
-        old, new = _defining(read_record(record.folder)), _defining(record)
-        if changed := [key for key in new if old.get(key) != new[key]]:
-            raise InputError(
-                f"{record.folder} holds a training that differs in {', '.join(changed)}; "
-                "undo that to carry on, or choose another output folder"
-            )
-    content = json.dumps({"format": FORMAT, **asdict(record)})
-    write_atomically(record.folder / FILE_NAME, content.encode())
+    claim_run(
+        record.folder / FILE_NAME,
+        {"format": FORMAT, **asdict(record)},
+        _defining(record),
+        lambda: _defining(read_record(record.folder)),
+    )
 
 
 def _defining(record: Record) -> dict[str, Any]:
     """What decides the weights. Paths do not, so a run may move to another machine."""
     sections = {name: getattr(record.config, name) for name in ("model", "train", "augment")}
-    keys = {
-        f"{name}.{key}": value
-        for name, section in (sections | {"recipe": record.recipe}).items()
-        for key, value in asdict(section).items()
-    }
-    return keys | {
+    return dotted(sections | {"recipe": record.recipe}) | {
         "model.weights": Path(record.config.model.weights).name,
         "data.channels": record.config.data.channels,
         "its classes": record.classes,
@@ -98,7 +88,9 @@ def read_record(folder: Path) -> Record:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{path}: this release reads format {FORMAT} only")
     return Record(
-        replace(parse_config(content["config"], str(path)), output_dir=str(folder.absolute())),
+        replace(
+            build_config(Config, content["config"], str(path)), output_dir=str(folder.absolute())
+        ),
         Recipe(**content["recipe"]),
         tuple(content["classes"]),
         [Sample(**row | {"labels": tuple(row["labels"])}) for row in content["samples"]],

@@ -15,9 +15,8 @@ import torch
 
 from kit.cli import main
 from kit.errors import InputError, RunError
-from kit.train import fitting
 from kit.train.config import Train
-from kit.train.learner import OPTIMIZERS, make_optimizer, rate_factor
+from kit.train.learner import OPTIMIZERS, Learner, make_optimizer, rate_factor
 from kit.train.log import read_log
 from kit.train.record import open_training
 from tests.train.conftest import fit, largest_gap, weights
@@ -106,7 +105,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(config):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_stopping_inside_an_epoch_or_after_the_last_changes_nothing(config, monkeypatch, device):
     path = config(machine={"device": device, "checkpoint_minutes": 0}, train={"ema": 0.9})
-    whole, take_step = fit(path, output_dir="whole", folds=[0]), fitting.Learner.take_step
+    whole, take_step = fit(path, output_dir="whole", folds=[0]), Learner.take_step
 
     def stop_at_the_third(self, *arguments):
         if self.step == 2:
@@ -114,7 +113,7 @@ def test_stopping_inside_an_epoch_or_after_the_last_changes_nothing(config, monk
         return take_step(self, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fitting.Learner, "take_step", stop_at_the_third)
+        patch.setattr(Learner, "take_step", stop_at_the_third)
         fit(path, folds=[0])
     for _ in range(2):
         resumed = fit(path, folds=[0])

@@ -1,0 +1,105 @@
+"""From CONFIG.toml to the sections of any task's config."""
+
+import dataclasses
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from kit.errors import InputError
+from kit.fields import convert, from_json
+from kit.preprocess.folder import read_recipe
+from kit.preprocess.recipe import Recipe
+from kit.train.config import Common
+
+C = TypeVar("C", bound=Common)
+MAX_CLASSES = 10_000
+PATCH_TASKS = ("segmentation", "regression")
+_Task = Literal["mammography", "multilabel", "segmentation", "regression"]
+
+
+def read_content(path: Path, changes: Sequence[str] = ()) -> dict[str, Any]:
+    """`changes` are such as train.epochs=3. The result has its task and its output folder."""
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    _load_recipe(content, path.parent)
+    for change in changes:
+        _apply(content, change)
+        _load_recipe(content, path.parent)
+    for name, section in content.items():
+        if isinstance(section, dict) and "task" in section:
+            raise InputError(f"{path}: task belongs above the first section, not in [{name}]")
+    task = convert(f"{path}: task", content.get("task", "mammography"), _Task)
+    output = convert(f"{path}: output_dir", content.get("output_dir", ""), str)
+    return content | {"task": task, "output_dir": beside(path, output or f"runs/{path.stem}")}
+
+
+def beside(path: Path, name: str) -> str:
+    """Every path in a config counts from the file's folder."""
+    return name and str((path.parent / Path(name).expanduser()).absolute())
+
+
+def build_config(owner: type[C], content: dict[str, Any], where: str) -> C:
+    sections: dict[str, Any] = {
+        field.name: field.type
+        for field in dataclasses.fields(owner)
+        if dataclasses.is_dataclass(field.type)
+    }
+    places = {f"in [{name}]": kind for name, kind in (sections | {"recipe": Recipe}).items()}
+    places["above the first section"] = owner
+    keys = dict(content)
+    if isinstance(data := keys.get("data"), dict):
+        keys["data"] = data | {
+            k: _names(k, data[k], where) for k in data.keys() & {"positive", "classes"}
+        }
+    for name, kind in sections.items():
+        for key in content[name] if isinstance(content.get(name), dict) else ():
+            _refuse_misplaced(key, kind, places, where)
+        if name in keys:
+            keys[name] = from_json(kind, keys[name], f"{where}: [{name}]")
+    for key in content:
+        _refuse_misplaced(key, owner, places, where)
+    from_json(Recipe, keys.get("recipe", {}), f"{where}: [recipe]")
+    config = from_json(owner, keys, where)
+    if (config.train.warmup_epochs or 0) >= config.train.epochs:
+        raise InputError(f"{where}: train.warmup_epochs must be less than epochs")
+    return config
+
+
+def _load_recipe(content: dict[str, Any], folder: Path) -> None:
+    """`recipe` may name a saved recipe, in place of the section."""
+    if isinstance(name := content.get("recipe"), str):
+        content["recipe"] = dataclasses.asdict(read_recipe(folder / Path(name).expanduser()))
+
+
+def _refuse_misplaced(key: str, owner: type, places: dict[str, Any], where: str) -> None:
+    """TOML puts a key in whichever section it follows."""
+    homes = [at for at, kind in places.items() if key in {f.name for f in dataclasses.fields(kind)}]
+    if homes and owner not in map(places.get, homes):
+        raise InputError(f"{where}: {key} belongs {' or '.join(homes)}")
+
+
+def _names(key: str, value: Any, where: str) -> list[str]:
+    if isinstance(value, dict):
+        raise InputError(f"{where}: {key} must be a list, got {value!r}")
+    if key == "classes" and type(value) is int:
+        if not 1 <= value <= MAX_CLASSES:
+            raise InputError(f"{where}: classes must be from 1 to {MAX_CLASSES}, got {value}")
+        value = list(range(value))
+    return [str(each).strip() for each in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _apply(content: dict[str, Any], change: str) -> None:
+    name, equals, text = (part.strip() for part in change.partition("="))
+    *sections, key = name.lower().split(".")
+    target = content.setdefault(sections[0], {}) if sections else content
+    if not equals or len(sections) > 1 or not isinstance(target, dict):
+        raise InputError(f"--set takes such as train.epochs=3, got {change!r}")
+    try:
+        target[key] = tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        target[key] = text
