@@ -1,6 +1,8 @@
 """Writing a file so that a reader sees the old one or the whole new one."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from kit.errors import InputError
@@ -10,9 +12,16 @@ STATE_FOLDER = ".kit-journal"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with replacing(path, ".partial") as partial:
         partial.write_bytes(content)
+
+
+@contextmanager
+def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
+    """A hidden file to write, which then becomes `path`. By default it has the same suffixes."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{suffix or ''.join(path.suffixes[-2:])}")
+    try:
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -26,6 +26,7 @@ class RunError(KitError):
 
 GPU_REMEDY = 'run pip install ".[gpu]" (CUDA 12) or ".[gpu13]" (CUDA 13) in the mammo-kit checkout'
 TORCH_REMEDY = 'run pip install ".[torch]" in the mammo-kit checkout'
+TRAIN_REMEDY = 'run pip install ".[train]" in the mammo-kit checkout'
 
 
 def describe(error: BaseException) -> str:

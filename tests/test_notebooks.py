@@ -20,6 +20,7 @@ NOTEBOOKS = {
     "engines": [kit.EngineSettings],
     "train": [train.TrainSettings],
     "evaluate": [train.EvaluateSettings],
+    "segment": [train.SegmentSettings],
     "explore": [kit.ExploreSettings],
 }
 

@@ -1,6 +1,7 @@
 """The training demo: small labelled phantoms, and a config that learns them on a CPU."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -45,19 +46,29 @@ resamples = 100
 
 def write_training_demo(folder: Path, say: Say) -> Path:
     """Returns the config's path. A demo that is already there is kept, with any edits."""
-    path, data = folder / CONFIG, folder / "data"
-    say(f"DEMO: training on generated phantoms, by {path}. Name a config to train on your own.")
-    if path.exists():
-        return path
-    if data.exists() and not (data / "DEMO.txt").exists():
-        raise InputError(f"{folder} already has data, and is not a demo; choose a new folder")
-    make_output_folder(data)
-    (data / "DEMO.txt").write_text("Generated phantoms, written by kit train.\n")
+    return start_demo(folder, "phantoms", _TEXT, _write_data, say)
+
+
+def start_demo(
+    folder: Path, noun: str, config: str, write_data: Callable[[Path], None], say: Say
+) -> Path:
+    path, data, marker = folder / CONFIG, folder / "data", folder / "data" / "DEMO.txt"
+    text = f"Generated {noun}, written by kit train.\n"
+    if data.exists() and not (marker.exists() and marker.read_text() == text):
+        raise InputError(f"{folder} already has data, and is not this demo; choose a new folder")
+    say(f"DEMO: training on generated {noun}, by {path}. Name a config to train on your own.")
+    if not path.exists():
+        make_output_folder(data)
+        marker.write_text(text)
+        write_data(data)
+        path.write_text(config)
+    return path
+
+
+def _write_data(data: Path) -> None:
     _write_split(data, "train", range(200, 224))
     truth = ["prediction_id,cancer", *_write_split(data, "test", range(300, 304))]
     (data / "truth.csv").write_text("\n".join(truth) + "\n")
-    path.write_text(_TEXT)
-    return path
 
 
 def _write_split(folder: Path, split: str, patients: range) -> list[str]:

@@ -64,26 +64,29 @@ def check_export(member: Member, path: Path, recipe: Recipe, expected: float) ->
 
 
 def _trace(member: Member, folder: Path, recipe: Recipe) -> Any:
-    torch = import_torch()
-    require("onnxscript", TORCH_REMEDY)
     from kit.models.network import load_scorer
 
     network = load_scorer(member, folder, recipe).network
+    shape = (member.channels, recipe.height, recipe.width)
+    return to_onnx(network.exported if member.program else network, shape, f"member {member.name}")
+
+
+def to_onnx(network: Any, shape: tuple[int, ...], name: str) -> Any:
+    """From an exported program, or from a module that takes batches of `shape`."""
+    torch = import_torch()
+    require("onnxscript", TORCH_REMEDY)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            if member.program:
-                exported = network.exported
-            else:
+            if isinstance(network, torch.nn.Module):
                 network.to(memory_format=torch.contiguous_format)
-                example = torch.empty(2, member.channels, recipe.height, recipe.width)
-                free_batch = ({0: torch.export.Dim.AUTO},)
-                exported = torch.export.export(network, (example,), dynamic_shapes=free_batch)
-            exported = _lower_max_pools(exported)
+                example, free_batch = torch.empty(2, *shape), ({0: torch.export.Dim.AUTO},)
+                network = torch.export.export(network, (example,), dynamic_shapes=free_batch)
+            exported = _lower_max_pools(network)
             model = torch.onnx.export(exported, opset_version=OPSET, verbose=False).model_proto
     except Exception as error:
         cause = describe(error.__cause__ or error)
-        raise RunError(f"member {member.name} cannot be exported to ONNX ({cause})") from error
+        raise RunError(f"{name} cannot be exported to ONNX ({cause})") from error
     del model.graph.output[1:]
     for node in model.graph.node:  # Stack traces, with the paths of this machine.
         del node.metadata_props[:]

@@ -1,17 +1,20 @@
 """The training commands, as functions."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kit.api import infer
 from kit.child import printer
+from kit.demo.shapes import write_segmentation_demo
 from kit.demo.training import write_training_demo
 from kit.errors import InputError
 from kit.inference import report
 from kit.models.ensemble import Ensemble
 from kit.models.torch import import_torch
 from kit.settings import Settings
+from kit.train.config import Config
 from kit.train.config_file import read_config
 from kit.train.evaluation.levels import Scored
 from kit.train.evaluation.out_of_fold import out_of_fold
@@ -21,9 +24,21 @@ from kit.train.exporting import write_models
 from kit.train.launch import launch
 from kit.train.record import FILE_NAME, Record, open_training
 from kit.train.run_folder import SCORES
-from kit.train.settings import EvaluateSettings, ExportSettings, PredictSettings, TrainSettings
+from kit.train.segment import api as segment
+from kit.train.settings import (
+    EvaluateSettings,
+    ExportSettings,
+    PredictSettings,
+    TrainSettings,
+    WindowSettings,
+)
+from kit.train.toml_file import PATCH_TASKS, read_content
 
 DEMO_FOLDER = "training-demo"
+_DEMOS = {
+    "mammography": (DEMO_FOLDER, write_training_demo),
+    "segmentation": ("segmentation-demo", write_segmentation_demo),
+}
 _RESULT_TABLES = (report.IMAGES, "scores.csv")
 
 
@@ -33,33 +48,36 @@ class Training:
 
     folder: Path
     model_dir: Path | None = None
-    """None for a benchmark, for multilabel, and in all but the first of torchrun's processes."""
+    """None if nothing was exported, and in all but the first of torchrun's processes."""
 
 
 def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
     """Train each fold that is not finished, then export and evaluate all that are."""
     import_torch()
-    from kit.train.fitting import train_folds
-
-    say, path, output = (
-        printer(quiet=quiet),
-        Path(settings.config).expanduser(),
-        settings.output_dir,
-    )
+    say, path = printer(quiet=quiet), Path(settings.config).expanduser()
+    output = settings.output_dir
     if not settings.config:
         if "RANK" in os.environ:
             raise InputError("under torchrun, name a config; for the demo, use --processes")
-        path = write_training_demo(Path(output := output or DEMO_FOLDER).expanduser(), say)
-    config = read_config(path, settings.set)
+        folder, write_demo = _DEMOS[settings.demo]
+        path = write_demo(Path(output := output or folder).expanduser(), say)
+    on_patches = read_content(path, settings.set)["task"] in PATCH_TASKS
+    config = (segment.read_config if on_patches else read_config)(path, settings.set)
     if output:
         config = replace(config, output_dir=str(Path(output).expanduser().absolute()))
-    exports = config.task == "mammography" and not settings.benchmark
+    exports = config.export.onnx if on_patches else config.task == "mammography"
+    exports &= not settings.benchmark
     result = Training(config.folder, config.folder / "models" if exports else None)
     if settings.processes > 1:
         if "RANK" in os.environ:
             raise InputError("torchrun has started the processes already; leave out --processes")
         launch(path, config.folder, settings, quiet=quiet)
         return result
+    if not isinstance(config, Config):
+        finished = segment.train(config, settings, result.model_dir, quiet=quiet)
+        return result if finished else Training(config.folder)
+    from kit.train.fitting import train_folds
+
     if not (record := train_folds(config, settings, quiet=quiet)):
         return Training(config.folder)
     if result.model_dir:
@@ -73,6 +91,12 @@ def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
 def evaluate(settings: EvaluateSettings, *, quiet: bool = False) -> Evaluation:
     """Out-of-fold scores, or a run's results against `labels`. With no source, it is the demo's."""
     sources = settings.sources or (str(train(TrainSettings(), quiet=quiet).folder),)
+    if _is_segmentation(sources, settings):
+        return segment.evaluate(sources[0], settings, printer(quiet=quiet))
+    if settings.data_dir:
+        raise InputError(
+            "data_dir is for segmentation; evaluate the results of kit predict instead"
+        )
     tables = [table for source in sources if (table := _results_in(Path(source).expanduser()))]
     records = [open_training(s) for s in sources if not _results_in(Path(s).expanduser())]
     if len(tables) > 1 or (tables and len(records) > 1):
@@ -87,6 +111,16 @@ def evaluate(settings: EvaluateSettings, *, quiet: bool = False) -> Evaluation:
     result = write_report(scored, folder, settings.resamples)
     printer(quiet=quiet)(result.summary())
     return result
+
+
+def _is_segmentation(sources: Sequence[str], settings: WindowSettings = WindowSettings()) -> bool:
+    if any(map(segment.is_segmentation, sources)):
+        if len(sources) > 1:
+            raise InputError("a segmentation cannot be merged with anything; name it alone")
+        return True
+    if WindowSettings(tta=settings.tta, overlap=settings.overlap) != WindowSettings():
+        raise InputError("tta and overlap are for segmentation")
+    return False
 
 
 def _results_in(path: Path) -> Path | None:
@@ -114,6 +148,8 @@ def predict(settings: PredictSettings, *, quiet: bool = False) -> Path:
     """Score a test set with every finished fold. Returns the folder of the results."""
     if not settings.config:
         raise InputError("name the training to predict with: its TOML file or its folder")
+    if _is_segmentation([settings.config], settings):
+        return segment.predict(settings, printer(quiet=quiet))
     record, say = open_training(settings.config), printer(quiet=quiet)
     data = Path(settings.data_dir or Path(record.config.data.table).parent).expanduser()
     output = Path(settings.output_dir or record.folder / "predictions").expanduser().absolute()
@@ -135,10 +171,15 @@ def predict(settings: PredictSettings, *, quiet: bool = False) -> Path:
     return output
 
 
-def export(settings: ExportSettings, *, quiet: bool = False) -> Ensemble:
-    """Merge the finished folds of one or more trainings into a model folder."""
+def export(settings: ExportSettings, *, quiet: bool = False) -> Ensemble | Path:
+    """Merge the finished folds of one or more trainings into a model folder.
+
+    A segmentation has no ensemble file, so it returns the folder of its graphs.
+    """
     if not settings.sources:
         raise InputError("name the trainings to export, such as kit export b3.toml b4.toml")
+    if _is_segmentation(settings.sources):
+        return segment.export(settings, printer(quiet=quiet))
     records, folder = (
         [*map(open_training, settings.sources)],
         Path(settings.output_dir).expanduser(),

@@ -15,11 +15,15 @@ from kit.train.evaluation.plots import PLOTS
 from kit.train.evaluation.report import Evaluation
 from kit.train.log import read_log
 from kit.train.record import FILE_NAME, read_record
+from kit.train.run_folder import SEGMENTATION
 
+_CURVES = ("loss", "roc_auc", "pf1", "macro_f1", "dice", "foreground_dice")
 _NOTHING = "A benchmark trains no fold."
 
 
 def folds(training: Training) -> HTML:
+    if (training.folder / SEGMENTATION).exists():
+        return HTML("This is a segmentation: segment.ipynb shows its cases.")
     if not (training.folder / FILE_NAME).exists():
         return HTML(_NOTHING)
     record, rows = read_record(training.folder), []
@@ -37,7 +41,7 @@ def curves(training: Training) -> Image | HTML:
     table = pd.DataFrame([row | {"fold": fold} for fold, log in logs.items() for row in log])
     if table.empty:
         return HTML(_NOTHING)
-    held_out = [name for name in ("loss", "roc_auc", "pf1", "macro_f1") if name in table]
+    held_out = [name for name in _CURVES if name in table]
     panels = [("train", "loss"), *(("validation", name) for name in held_out)]
     figure = Figure((2.9 * len(panels), 2.8), layout="constrained")
     for axes, (event, name) in zip(figure.subplots(1, len(panels)), panels, strict=True):
@@ -51,6 +55,8 @@ def curves(training: Training) -> Image | HTML:
 
 def figures(evaluation: Evaluation) -> HTML:
     rows = [asdict(figure) | {"": "TUNED" * figure.tuned} for figure in evaluation.figures]
+    if not evaluation.thresholds:
+        rows = [{key: row[key] for key in ("name", "value", "low", "high")} for row in rows]
     notes = "".join(f'<p class="mathjax_ignore">{html.escape(n)}</p>' for n in evaluation.notes)
     return HTML(_table(rows).data + notes)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from kit.atomic import write_atomically
 from kit.child import Say
-from kit.errors import UnavailableError, require
+from kit.errors import TRAIN_REMEDY, UnavailableError, require
 
 FILE_NAME = "log.jsonl"
 
@@ -26,7 +26,7 @@ class Log:
         kept = [json.dumps(entry) + "\n" for entry in read_log(folder) if entry["step"] <= step]
         write_atomically(self._path, "".join(kept).encode())
         try:
-            board = require("torch.utils.tensorboard", 'run pip install ".[train]" in the checkout')
+            board = require("torch.utils.tensorboard", TRAIN_REMEDY)
             self._board = board.SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
         except UnavailableError as error:
             say(f"Note: not writing for TensorBoard: {error}")

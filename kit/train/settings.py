@@ -1,13 +1,17 @@
 """The flags of the training commands, and in capitals the parameters of their notebooks."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from kit.fields import normalise, option
+
+Demo = Literal["mammography", "segmentation"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    config: str = option("", "the TOML file; without it, a demo on phantoms")
+    config: str = option("", "the TOML file; without it, a demo on generated data")
+    demo: Demo = option("mammography", "which demo runs if there is no config")
     output_dir: str = option("", "folder for the run; by default, as the file says")
     set: tuple[str, ...] = option((), "changes to the file's keys, such as train.epochs=3")
     folds: tuple[int, ...] = option((), "train only these folds, from 0")
@@ -21,25 +25,37 @@ class TrainSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings:
-    sources: tuple[str, ...] = option((), "trainings, by TOML file or folder; or a run's results")
-    labels: str = option("", "table with the truth for a run's results; else the training's")
-    label: str = option("", "its column; by default the training's, or cancer")
-    output_dir: str = option("", "folder for the report; by default, evaluation beside the scores")
-    resamples: int = option(500, "bootstrap samples of patients; 0 for none", low=0, high=100_000)
+class WindowSettings:
+    tta: bool = option(False, "segmentation: take the mean over the training's flips")
+    overlap: float = option(0.5, "segmentation: the share that windows overlap by", low=0, high=0.9)
 
     def __post_init__(self) -> None:
         normalise(self)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings:
-    config: str = option("", "the training, by TOML file or folder")
-    data_dir: str = option("", "folder with the test set; by default, that of the training's table")
-    output_dir: str = option("", "folder for the results; by default, predictions in the run's")
+class SegmentSettings(TrainSettings, WindowSettings):
+    """segment.ipynb trains, evaluates and predicts."""
 
-    def __post_init__(self) -> None:
-        normalise(self)
+    demo: Demo = option("segmentation", "which demo runs if there is no config")
+    data_dir: str = option("", "images to predict; by default, the config's data.test")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(WindowSettings):
+    sources: tuple[str, ...] = option((), "trainings, by TOML file or folder; or a run's results")
+    labels: str = option("", "table with the truth for a run's results; or data_dir's masks")
+    data_dir: str = option("", "segmentation: other images, in place of the held-out cases")
+    label: str = option("", "its column; by default the training's, or cancer")
+    output_dir: str = option("", "folder for the report; by default, evaluation beside the scores")
+    resamples: int = option(500, "bootstrap samples of patients; 0 for none", low=0, high=100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(WindowSettings):
+    config: str = option("", "the training, by TOML file or folder")
+    data_dir: str = option("", "the test set; by default the table's folder, or data.test")
+    output_dir: str = option("", "folder for the results; by default, predictions in the run's")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,12 +32,17 @@ class Evaluation:
         return next(f.value for f in self.figures if (f.level, f.name, f.threshold) == wanted)
 
     def summary(self) -> str:
-        lines = [f"{'':<9}{'Figure':<15}{'Threshold':<22}Value  95% interval"]
+        width = max(15, *(len(f.name) + 2 for f in self.figures))
+
+        def start(level: str, name: str, threshold: str) -> str:
+            return f"{level:<9}{name:<{width}}" + f"{threshold:<22}" * bool(self.thresholds)
+
+        lines = [start("", "Figure", "Threshold") + "Value  95% interval"]
         for f in self.figures:
             value = "undefined" if math.isnan(f.value) else f"{f.value:.3f}"
             interval = "" if math.isnan(f.low) else f"  {f.low:.3f} to {f.high:.3f}"
             lines.append(
-                f"{f.level:<9}{f.name:<15}{f.threshold:<22}{value}{interval}{'  TUNED' * f.tuned}"
+                start(f.level, f.name, f.threshold) + value + interval + "  TUNED" * f.tuned
             )
         return "\n".join([*lines, *self.notes, f"The report is in {self.folder}"])
 
@@ -60,23 +65,24 @@ def write_report(scored: Scored, folder: Path, resamples: int) -> Evaluation:
         classes=figures.by_class(levels[0], scored.classes) if multilabel else [],
         notes=[tuned, *scored.notes],
     )
-    rows = [asdict(figure) | {"tuned": figure.tuned} for figure in result.figures]
-    tables = {"figures": rows, "groups": result.groups, "classes": result.classes}
-    tables |= {f"scored_{level.name}": _scores(level, scored) for level in levels}
-    for name, table in tables.items():
-        _write_table(folder / f"{name}.csv", table)
-    content = {
-        "format": FORMAT,
-        "figures": [*map(_without_nan, rows)],
-        "thresholds": result.thresholds,
-        "classes": scored.classes,
-        "resamples": resamples,
-        "notes": result.notes,
-    }
-    write_atomically(folder / "evaluation.json", json.dumps(content, indent=2).encode())
+    tables = {f"scored_{level.name}": _scores(level, scored) for level in levels}
+    write_files(result, tables, {"classes": scored.classes, "resamples": resamples})
     for name in plots.PLOTS:
         write_atomically(folder / name, plots.draw(name, levels))
     return result
+
+
+def write_files(
+    result: Evaluation, tables: dict[str, list[dict[str, Any]]], facts: dict[str, Any]
+) -> None:
+    """The result's own tables and evaluation.json, with more `tables` and `facts`."""
+    rows = [asdict(figure) | {"tuned": figure.tuned} for figure in result.figures]
+    own = {"figures": rows, "groups": result.groups, "classes": result.classes}
+    for name, table in (own | tables).items():
+        _write_table(result.folder / f"{name}.csv", table)
+    content = {"format": FORMAT, "figures": [*map(_without_nan, rows)]}
+    content |= {"thresholds": result.thresholds, **facts, "notes": result.notes}
+    write_atomically(result.folder / "evaluation.json", json.dumps(content, indent=2).encode())
 
 
 def _scores(level: Level, scored: Scored) -> list[dict[str, Any]]:

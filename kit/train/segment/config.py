@@ -1,0 +1,181 @@
+"""The keys of CONFIG.toml for segmentation and regression. docs/segmentation.md explains each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from kit.errors import InputError
+from kit.fields import option
+from kit.preprocess.recipe import Recipe
+from kit.train.config import Common, Schedule, Section
+from kit.train.toml_file import beside, build_config, read_content
+
+MAX_PATCH_VOXELS = 2**25
+MAX_MASK_VALUE = 2**16 - 1
+_SMALLEST_MAP = 4  # voxels a side, below which an axis is not halved
+_CLASSES_ONLY = ("data.classes", "data.values", "data.unmasked", "patches.foreground")
+# These would break the relation between an input and a target that is a measurement.
+_REGRESSION = {
+    "data": {"normalise": "dataset"},
+    "patches": {"foreground": 0},
+    "augment": dict.fromkeys(("zoom", "noise", "brightness", "contrast"), 0),
+}
+
+
+def _check_letters(name: str, text: str, allowed: str) -> None:
+    if {*text} - {*allowed} or len({*text}) < len(text):
+        raise InputError(f"{name} takes letters of {allowed}, each once, got {text!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data(Section):
+    images: str
+    masks: str = ""
+    test: str = ""
+    image_key: str = ""
+    mask_key: str = ""
+    axes: str = ""
+    classes: tuple[str, ...] = ()
+    values: tuple[int, ...] = ()
+    unmasked: Literal["error", "skip", "empty"] = "error"
+    normalise: Literal["file", "dataset"] = "file"
+    folds: int = option(5, "", low=2, high=100)
+    fold_seed: int = option(0, "", low=0, high=2**31)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "axes", axes := self.axes.strip().upper())
+        _check_letters("axes", axes, "DHWC")
+        if axes and not {*"HW"} <= {*axes}:
+            raise InputError(f"axes must have H and W, got {axes!r}")
+        if len({name.casefold() for name in self.classes}) < len(self.classes):
+            raise InputError("classes has a name twice")
+        if self.values and not len({*self.values}) == len(self.values) == len(self.classes):
+            raise InputError("values must have a different number for each of the classes")
+        if not all(0 <= value <= MAX_MASK_VALUE for value in self.values):
+            raise InputError(f"values must be from 0 to {MAX_MASK_VALUE}, got {[*self.values]}")
+
+    @property
+    def mask_values(self) -> tuple[int, ...]:
+        """What stands for each class in a mask."""
+        return self.values or tuple(range(len(self.classes)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Section):
+    filters: tuple[int, ...] = (32, 64, 128, 256)
+    norm: Literal["instance", "batch"] = "instance"
+    dropout: float = option(0.0, "", low=0, high=0.99)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (3 <= len(self.filters) <= 8 and all(1 <= n <= 4096 for n in self.filters)):
+            raise InputError(f"filters takes 3 to 8 numbers of 1 to 4096, got {[*self.filters]}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patches(Section):
+    size: tuple[int, ...] = (256, 256)
+    foreground: float = option(0.33, "", low=0, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        size = [*self.size]
+        if len(size) not in (2, 3) or min(size) < 2:
+            raise InputError(f"size takes 2 numbers, or 3 for 3-D, each at least 2; got {size}")
+        if math.prod(size) > MAX_PATCH_VOXELS:
+            raise InputError(f"size {size} is over the limit of {MAX_PATCH_VOXELS:,} voxels")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Schedule):
+    steps_per_epoch: int = option(100, "", low=1, high=100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augment(Section):
+    flip: str = "DHW"
+    turn: str = "HW"
+    zoom: float = option(0.25, "", low=0, high=1)
+    noise: float = option(0.1, "", low=0, high=10)
+    brightness: float = option(0.2, "", low=0, high=10)
+    contrast: float = option(0.25, "", low=0, high=0.9)
+    share: float = option(0.5, "", low=0, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("flip", "turn"):
+            object.__setattr__(self, name, letters := getattr(self, name).strip().upper())
+            _check_letters(name, letters, "DHW")
+        if len(self.turn) == 1:
+            raise InputError(f'turn needs two or three axes, or "" for none; got {self.turn!r}')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Section):
+    onnx: bool = True
+    resamples: int = option(500, "", low=0, high=100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Common):
+    data: Data
+    task: Literal["segmentation", "regression"] = "segmentation"
+    model: Model = field(default_factory=Model)
+    patches: Patches = field(default_factory=Patches)
+    train: Train = field(default_factory=Train)
+    augment: Augment = field(default_factory=Augment)
+    export: Export = field(default_factory=Export)
+
+    @property
+    def regression(self) -> bool:
+        return self.task == "regression"
+
+    @property
+    def dims(self) -> int:
+        return len(self.patches.size)
+
+    @property
+    def halvings(self) -> list[int]:
+        """How often the network halves each axis of a patch."""
+        levels = len(self.model.filters) - 1
+        fitting = [(side // _SMALLEST_MAP).bit_length() - 1 for side in self.patches.size]
+        return [min(levels, max(0, count)) for count in fitting]
+
+    def axes(self, letters: str) -> list[int]:
+        """The positions of those letters among a patch's axes."""
+        return [at for at, letter in enumerate("DHW"[-self.dims :]) if letter in letters]
+
+
+def read_config(path: Path, changes: Sequence[str] = ()) -> Config:
+    content = read_content(path, changes)
+    config = build_config(Config, content, str(path))
+    _check(config, content, path)
+    if config.regression:
+        defaults = {name: keys | content.get(name, {}) for name, keys in _REGRESSION.items()}
+        config = build_config(Config, content | defaults, str(path))
+    paths = {key: beside(path, getattr(config.data, key)) for key in ("images", "masks", "test")}
+    return replace(config, data=replace(config.data, **paths))  # type: ignore[arg-type]
+
+
+def _check(config: Config, given: dict[str, Any], path: Path) -> None:
+    for section, key in (name.split(".") for name in _CLASSES_ONLY if config.regression):
+        if key in given.get(section, {}):
+            raise InputError(f'{path}: {section}.{key} needs task = "segmentation"')
+    if not config.regression and len(config.data.classes) < 2:
+        raise InputError(
+            f"{path}: segmentation needs data.classes: a count of at least 2 or a list of names, "
+            "with the background first"
+        )
+    if not config.data.images:
+        raise InputError(f"{path}: data.images is empty")
+    if Recipe(**config.recipe).crop == "boxes":
+        raise InputError(f"{path}: segmentation cannot crop by boxes; choose another recipe.crop")
+    for side, count in zip(config.patches.size, config.halvings, strict=True):
+        if side % 2**count:
+            raise InputError(
+                f"{path}: the network halves a side of {side} {count} time(s), so patches.size "
+                f"needs a multiple of {2**count} there, such as {side - side % 2**count}"
+            )

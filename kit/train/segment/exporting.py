@@ -1,0 +1,80 @@
+"""Each finished fold as an ONNX graph, checked against PyTorch, and a file on how to feed them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from filelock import FileLock
+
+from kit.atomic import make_output_folder, replacing, write_atomically
+from kit.child import Say
+from kit.errors import InputError, RunError
+from kit.models.export import to_onnx
+from kit.preprocess.recipe import Recipe
+from kit.train.segment.network import load_network
+from kit.train.segment.record import Record
+
+FORMAT = 1
+FILE_NAME = "networks.json"
+_TOLERANCE = 0.001  # in probability, or in standard deviations of the target
+
+
+def write_graphs(record: Record, folder: Path, say: Say, *, overwrite: bool) -> Path:
+    config, names = record.config, {fold: f"fold{fold}.onnx" for fold in record.finished}
+    make_output_folder(folder)
+    taken = [name for name in (FILE_NAME, *names.values()) if (folder / name).exists()]
+    if taken and not (overwrite and FILE_NAME in taken):
+        remedy = "--replace or " * (FILE_NAME in taken)
+        raise InputError(f"{folder} already has {taken[0]}; give {remedy}another --out")
+    graphs = {name: _graph(record, fold, say) for fold, name in names.items()}
+    moments = record.pooled["image"] if config.data.normalise == "dataset" else None
+    content = {
+        "format": FORMAT,
+        "task": config.task,
+        "graphs": [*graphs],
+        "channels": record.channels,
+        "patch": config.patches.size,
+        "normalise": config.data.normalise,
+        "mean": moments and moments.mean,
+        "std": moments and moments.spread,
+        "classes": config.data.classes,
+        "values": config.data.mask_values,
+        "recipe": vars(Recipe(**config.recipe)),
+    }
+    write_atomically(folder / FILE_NAME, json.dumps(content, indent=2).encode())
+    for name, graph in graphs.items():
+        with replacing(folder / name) as partial:
+            shutil.copyfile(graph, partial)
+    say(f"Wrote {len(graphs)} graph(s) to {folder}")
+    return folder.absolute()
+
+
+def _graph(record: Record, fold: int, say: Say) -> Path:
+    """It is kept in the fold's folder for the next export."""
+    weights = record.weights(fold)
+    path = weights.with_name("network.onnx")
+    with FileLock(weights.with_name(".export.lock")):
+        if not path.exists() or path.stat().st_mtime < weights.stat().st_mtime:
+            say(f"Exporting fold{fold} to ONNX")
+            write_atomically(path, _checked_graph(record, fold))
+    return path
+
+
+def _checked_graph(record: Record, fold: int) -> bytes:
+    config, network = record.config, load_network(record, fold)
+    network = network if config.regression else torch.nn.Sequential(network, torch.nn.Softmax(1))
+    shape = (record.channels, *config.patches.size)
+    graph = to_onnx(network.eval(), shape, f"fold{fold}").SerializeToString()
+    probe = np.random.default_rng(0).standard_normal((1, *shape), np.float32)
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    (found,) = session.run(None, {session.get_inputs()[0].name: probe})
+    with torch.no_grad():
+        gap = np.abs(found - network(torch.from_numpy(probe)).numpy()).max()
+    target = record.pooled["target"]
+    unit = max(target.spread) + 0.001 * max(map(abs, target.mean)) if config.regression else 1
+    if not gap <= _TOLERANCE * unit:
+        raise RunError(f"the graph of fold{fold} differs from PyTorch by {gap:.3g}")
+    return bytes(graph)

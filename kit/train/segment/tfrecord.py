@@ -1,0 +1,70 @@
+"""TFRecords of volumes, through DALI's reader on the CPU."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from kit.errors import GPU_REMEDY, ImageError, require
+from kit.train.segment.formats import numpy_volume
+from kit.train.segment.volume import Array, Volume, axes_for, shape_text
+
+MAX_RECORD_BYTES = 2**31 - 1  # Protocol Buffers' own limit.
+_FRAME = 16  # bytes of a record's length and two checksums
+
+
+def read_records(
+    path: Path, axes: str, *, masks: bool
+) -> Iterator[tuple[str, Volume, Volume | None]]:
+    """Each record's name, image and mask. Unless `axes` says otherwise, channels come first."""
+    dali = require("nvidia.dali", GPU_REMEDY)
+    spec = require("nvidia.dali.tfrecord", GPU_REMEDY)
+    features = {
+        "X": spec.VarLenFeature(spec.float32, 0.0),
+        "X_shape": spec.VarLenFeature(spec.int64, 0),
+        "Y": spec.FixedLenFeature([], spec.string, ""),
+        "Y_shape": spec.VarLenFeature(spec.int64, 0),
+        "fname": spec.FixedLenFeature([], spec.string, ""),
+    }
+    index = _index(path)
+    with tempfile.NamedTemporaryFile("w", suffix=".idx") as file:
+        print(*index, sep="\n", file=file, flush=True)
+        pipeline = dali.Pipeline(1, num_threads=1, device_id=None, prefetch_queue_depth=1)
+        with pipeline:
+            read = dali.fn.readers.tfrecord(path=str(path), index_path=file.name, features=features)
+            pipeline.set_outputs(*(read[name] for name in features))
+        pipeline.build()
+    for number in range(len(index)):
+        x, x_shape, y, y_shape, name = (np.array(each[0]) for each in pipeline.run())
+        title = Path(name.tobytes().decode(errors="replace").replace("\0", "")).name.split(".")[0]
+        yield (
+            "_".join(filter(None, (f"{number:04}", title))),
+            _volume(x, x_shape, axes, f"X of record {number}"),
+            _volume(y, y_shape, axes, f"Y of record {number}") if masks else None,
+        )
+
+
+def _index(path: Path) -> list[str]:
+    """The offset and size of each record, which the reader needs."""
+    lines, start, size = list[str](), 0, path.stat().st_size
+    with path.open("rb") as file:
+        while start < size or not lines:
+            file.seek(start)
+            length = int.from_bytes(file.read(8), "little") + _FRAME
+            if start + length > size or length > MAX_RECORD_BYTES:
+                raise ImageError(f"record {len(lines)} is cut short, or the file is compressed")
+            lines.append(f"{start} {length}")
+            start += length
+    return lines
+
+
+def _volume(values: Array, stated: Array, axes: str, title: str) -> Volume:
+    shape = stated.tolist()
+    if not values.size or not shape:
+        raise ImageError(f"{title} or its shape is absent; a record has X, X_shape, Y and Y_shape")
+    if math.prod(shape) != values.size:
+        raise ImageError(f"{title} has {values.size:,} values for a shape of {shape_text(shape)}")
+    default = "CDHW" if len(shape) == 4 else "CHW"
+    return numpy_volume(values.reshape(shape), axes_for(shape, axes or default))
