@@ -63,7 +63,10 @@ class Reader:
                 records = read_records(source.image, self._config.data.axes, masks=self._targets)
                 for title, image, labels in records:
                     name = f"{source.name}/{title}"
-                    yield self._example(name, name, _finite(image), labels)
+                    try:
+                        yield self._example(name, name, _finite(image), labels)
+                    except ImageError as error:
+                        raise ImageError(f"{name}: {error}") from error
             return
         with naming(source.image):
             image = _finite(self._image(source.image))
