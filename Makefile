@@ -23,7 +23,7 @@ run: .venv/extras-lab$(WANTED)
 lab: .venv/extras-lab$(WANTED)
 	$(BIN)/jupyter lab notebooks/infer.ipynb
 
-test: .venv/extras-dev,train$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS))
+test: .venv/extras-dev,train$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS) .venv/dali)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/extras-dev$(WANTED)
@@ -40,6 +40,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --no-deps --target "$@" \
 		'tensorrt-cu12-bindings==$*$(if $(filter 10.3.0,$*),; python_version < "3.13")'
 	mkdir -p "$@"
+
+# For DALI's CPU operators. It is kept apart, as it would overwrite the DALI of a gpu extra.
+.venv/dali: | $(BIN)/pip
+	$(BIN)/pip install --no-compile --no-warn-conflicts --target "$@" 'nvidia-dali-cuda130>=2.0'
 
 # One stamp for each set of extras, so that pip runs again only when something has changed.
 .venv/extras-%: pyproject.toml | $(BIN)/pip

@@ -1,5 +1,6 @@
 import importlib.util
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ CONFIG = {
     "machine": {"device": "cpu"},
     "export": {"onnx": False, "resamples": 0},
 }
+sys.path.append(str(Path(sys.prefix, "dali")))  # Where make test puts it. An installed one wins.
 HAS_DALI = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
 needs_dali = pytest.mark.skipif(not HAS_DALI, reason="DALI is not installed")
 
@@ -43,7 +45,7 @@ def config(name="run", task="segmentation", **changes):
 def stored(**changes):
     """The record of a training that has read its data, and needs no PyTorch."""
     read = read_config(Path(config(**changes)))
-    volumes = store(pairs(read.data.images, read.data.masks, read.data, str), read, quiet=True)
+    volumes = store(pairs(read.data.images, read.data.masks, read, str), read, quiet=True)
     return Record(read, volumes, divide(volumes, read))
 
 

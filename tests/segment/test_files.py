@@ -149,6 +149,16 @@ def test_nifti_is_turned_upright_and_written_back_with_its_affine():
         stored(data=data)
 
 
+@pytest.mark.parametrize("affine", [AFFINE, None])
+def test_a_flat_nifti_stays_flat(affine):
+    write_nifti("image.nii", IMAGE[0], affine)
+    volume = example_of("image.nii").image
+    assert np.array_equal(volume.values[0, ..., 0], IMAGE[0])
+    volume.write(Path("result.nii"), MASK[:1, ..., None])
+    assert np.array_equal(read_nifti("result.nii"), MASK[0])
+    assert np.allclose(*(nibabel.load(name).affine for name in ("image.nii", "result.nii")))
+
+
 def with_palette(colours):
     def picture(mask):
         image = Image.fromarray(mask)
@@ -254,6 +264,7 @@ def huge(path, _):
         ("images/1.npy", lambda p, a: np.save(p, np.where(a > 99, a, np.nan)), "NaN"),
         ("images/1.npy", lambda p, a: np.save(p, a * 1j), "not real numbers"),
         ("images/1.npy", lambda p, a: np.save(p, a.astype(object)), "damaged"),
+        ("masks/1.nii", write_nifti, "pairs only with NIfTI"),
         ("images/1.npy", huge, "a file has 1 to 2,147,483,648 values"),
         ("images/1.npy", cut_short(np.save), "truncated"),
         ("images/1.tif", cut_short(pillow_stack), "truncated"),
@@ -287,6 +298,15 @@ def test_images_and_masks_are_paired_by_name():
     tifffile.imwrite("images/0.tif", IMAGE)
     with pytest.raises(InputError, match="have the same name"):
         stored()
+
+
+def test_masks_and_the_run_may_lie_inside_the_folder_of_images():
+    write_shapes()
+    for path in Path("images").iterdir():
+        path.rename(path.name)
+    Path("loop").symlink_to(".")
+    for _ in range(2):
+        assert [case.name for case in stored(data={"images": "."}).cases] == [*"0123"]
 
 
 def test_the_files_of_a_sub_folder_stay_in_one_fold():

@@ -44,7 +44,9 @@ def test_the_notebook_learns_the_demo_and_its_graph_gives_the_same_masks(tmp_pat
     assert result.returncode == 0, result.stderr
     assert pictures(outputs) == 2 and "DEMO" in str(outputs) and "dice of rod" in str(outputs)
     folder = tmp_path / "segmentation-demo"
-    assert table(folder / "evaluation/cases.csv")[["dice of ball", "dice of rod"]].min(axis=None) > 0.7
+    assert (
+        table(folder / "evaluation/cases.csv")[["dice of ball", "dice of rod"]].min(axis=None) > 0.7
+    )
     image, truth = shapes(9)
     mask = np.load(folder / "predictions/shapes9.npy")
     assert mask.shape == truth.shape and (mask == truth)[truth > 0].mean() > 0.7
@@ -254,7 +256,9 @@ def test_the_figures_and_the_loss_are_those_of_their_definitions():
     reference = DiceCELoss(to_onehot_y=True, softmax=True, squared_pred=True, batch=True)
     wanted = reference(logits[..., :5], labels[..., :5])
     labels[..., 5:] = losses.PADDING
-    assert losses.cross_entropy_and_dice(logits, labels).item() == pytest.approx(float(wanted), abs=1e-5)
+    assert losses.cross_entropy_and_dice(logits, labels).item() == pytest.approx(
+        float(wanted), abs=1e-5
+    )
 
 
 def test_the_stored_weights_keep_their_names_and_the_graph_its_units():

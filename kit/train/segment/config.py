@@ -12,6 +12,8 @@ from kit.preprocess.recipe import Recipe
 from kit.train.config import Common, Schedule, Section
 from kit.train.toml_file import beside, build_config, read_content
 
+VOLUMES, PREDICTIONS = "volumes", "predictions"
+"""Folders in the run's."""
 MAX_PATCH_VOXELS = 2**25
 MAX_MASK_VALUE = 2**16 - 1
 _SMALLEST_MAP = 4  # voxels a side, below which an axis is not halved

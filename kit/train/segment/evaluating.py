@@ -80,10 +80,7 @@ def _held_out(record: Record, settings: EvaluateSettings, world: World) -> Itera
 def _other_files(
     record: Record, settings: EvaluateSettings, world: World, say: Say
 ) -> Iterator[Row]:
-    places = [
-        name and str(Path(name).expanduser()) for name in (settings.data_dir, settings.labels)
-    ]
-    sources = pairs(places[0], places[1], record.config.data, say)
+    sources = pairs(settings.data_dir, settings.labels, record.config, say)
     networks = [load_network(record, fold) for fold in record.finished]
     predict = Predictor(networks, record, world, settings)
     with closing(Reader(record.config, targets=True)) as read:

@@ -121,6 +121,8 @@ def _check_fit(image: Volume, mask: Volume) -> None:
             "(depth, height, width). If one axis holds channels, give data.axes; for masks of "
             "whole mammograms, give the DICOMs as data.images, with their recipe"
         )
+    if (image.affine is None) != (mask.affine is None):
+        raise ImageError("NIfTI has its own order of axes, so it pairs only with NIfTI")
     if image.affine is not None and mask.affine is not None:
         corners = np.vstack([np.diag([*found[::-1], 0])[:, :3], np.zeros(3)])
         gaps = (image.affine - mask.affine) @ np.c_[corners, np.ones(5)].T
@@ -134,7 +136,10 @@ def _label_type(classes: tuple[object, ...]) -> type:
 
 def _classes(mask: Array, values: tuple[int, ...]) -> Array:
     if mask.shape[-1] > 1:
-        raise ImageError(f"the mask has {mask.shape[-1]} channels, where one holds the classes")
+        raise ImageError(
+            f"the mask has {mask.shape[-1]} channels, where one must hold the classes; "
+            'if they are slices, set data.axes = "DHW"'
+        )
     order = np.argsort(values)
     known = np.array(values)[order]
     result: Array = np.empty(mask.shape, _label_type(values))

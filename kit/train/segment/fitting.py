@@ -49,7 +49,7 @@ def train_folds(config: Config, settings: TrainSettings, *, quiet: bool) -> Reco
 def set_up(config: Config, settings: TrainSettings, say: Say, *, quiet: bool) -> Record:
     data = config.data
     check_chosen(settings.folds, [*range(data.folds)])
-    sources = pairs(data.images, data.masks, data, say)
+    sources = pairs(data.images, data.masks, config, say)
     make_output_folder(config.folder)
     with FileLock(config.folder / ".lock"):  # Folds that start side by side read only once.
         volumes = store(sources, config, quiet=quiet)

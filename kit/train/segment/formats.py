@@ -1,13 +1,15 @@
 """TIFF, PNG, JPEG, NumPy, NIfTI and HDF5: reading a file, and writing a result in its form."""
 
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
-from PIL import Image
 
 from kit.errors import TRAIN_REMEDY, ImageError, require
 from kit.train.segment.config import Config
@@ -23,6 +25,7 @@ from kit.train.segment.volume import (
 )
 
 _TIFF_AXES = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # Any other runs through the stack.
+_ONE_TIFF = threading.Lock()
 
 
 def read_volume(path: Path, config: Config, *, mask: bool) -> Volume:
@@ -50,17 +53,26 @@ def numpy_volume(array: Array, axes: str) -> Volume:
     )
 
 
-def _refuse_damage(record: logging.LogRecord) -> bool:
+@contextmanager
+def _refusing_damage(logger: logging.Logger) -> Iterator[None]:
     """tifffile only logs a broken chain of pages, and returns those before the break."""
-    if record.levelno >= logging.ERROR:
-        raise ImageError(f"truncated or damaged file ({record.getMessage()})")
-    return True
+
+    def refuse(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            raise ImageError(f"truncated or damaged file ({record.getMessage()})")
+        return True
+
+    with _ONE_TIFF:  # A logger's filters must not change while another thread runs them.
+        logger.addFilter(refuse)
+        try:
+            yield
+        finally:
+            logger.removeFilter(refuse)
 
 
 def _tiff(path: Path, named: str) -> Volume:
     tifffile = require("tifffile", TRAIN_REMEDY)
-    tifffile.logger().addFilter(_refuse_damage)
-    with tifffile.TiffFile(path) as file:
+    with _refusing_damage(tifffile.logger()), tifffile.TiffFile(path) as file:
         first, *others = series = file.series  # Pages that were appended are a series each.
         if any((each.shape, each.dtype) != (first.shape, first.dtype) for each in others):
             raise ImageError("its pages differ in size or type")
@@ -85,7 +97,7 @@ def _write_tiff(axes: str, path: Path, result: Array) -> None:
 
 
 def _picture(path: Path, config: Config, *, labels: bool) -> Volume:
-    with Image.open(path, formats=("PNG", "JPEG")) as file:
+    with require("PIL.Image", TRAIN_REMEDY).open(path, formats=("PNG", "JPEG")) as file:
         if file.mode == "P":
             colours = np.reshape(file.getpalette() or (), (-1, 3))
             grey = (colours == colours[:, :1]).all()

@@ -3,13 +3,15 @@
 import glob
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kit.archive.listing import walk
 from kit.child import Say
 from kit.errors import InputError
 from kit.train.samples import some
-from kit.train.segment.config import Data
+from kit.train.segment.config import PREDICTIONS, VOLUMES, Config, Data
 
 KINDS = {
     "tiff": (".tif", ".tiff"),
@@ -40,14 +42,20 @@ def kind_of(path: Path) -> str:
     return _KIND_OF[suffix_of(path)]
 
 
-def find(place: str, apart_from: frozenset[Path] = frozenset()) -> list[Source]:
+def absolute(place: str | Path) -> Path:
+    return Path(os.path.abspath(Path(place).expanduser()))  # noqa: PTH100
+
+
+def find(place: str, apart_from: Iterable[Path] = ()) -> list[Source]:
     """Sorted by name. Hidden files are left out, as are files and folders in `apart_from`."""
-    root = Path(place)
+    root, skipped = absolute(place), {*map(absolute, apart_from)}
     if root.is_file():
         found = [(root, _bare(root, root.parent))]
     elif root.is_dir():
-        paths = (Path(at, n) for at, _, names in os.walk(root, followlinks=True) for n in names)
-        found = [(path, _bare(path, root)) for path in paths]
+        files = walk([root], None)
+        if locked := next((file.path for file in files if file.named), None):
+            raise InputError(f"cannot list the folder {locked}")
+        found = [(file.path, _bare(file.path, root)) for file in files]
     elif "*" in place:
         found = _matches(str(root))
     else:
@@ -55,7 +63,7 @@ def find(place: str, apart_from: frozenset[Path] = frozenset()) -> list[Source]:
     sources: dict[str, Source] = {}
     for path, name in sorted(found):
         hidden = any(part.startswith(".") for part in Path(name).parts)
-        if suffix_of(path) and not hidden and apart_from.isdisjoint((path, *path.parents)):
+        if suffix_of(path) and not hidden and skipped.isdisjoint((path, *path.parents)):
             if twin := sources.get(name.casefold()):
                 raise InputError(f"{twin.image} and {path} have the same name; rename one")
             sources[name.casefold()] = Source(name, path)
@@ -79,20 +87,24 @@ def _matches(pattern: str) -> list[tuple[Path, str]]:
     return found
 
 
-def pairs(images: str, masks: str, data: Data, say: Say) -> list[Source]:
+def _apart(images: str, masks: str, config: Config) -> list[list[Source]]:
+    """Where one listing takes in the other, as *.png does *_mask.png, it loses those files."""
+    own = [config.folder / VOLUMES, config.folder / PREDICTIONS]
+    listings = [find(images, own), find(masks or images, own)]
+    paths = [{source.image for source in listing} for listing in listings]
+    return [
+        [source for source in listing if not (other < ours and source.image in other)]
+        for listing, ours, other in zip(listings, paths, paths[::-1], strict=True)
+    ]
+
+
+def pairs(images: str, masks: str, config: Config, say: Say) -> list[Source]:
     """By name, whatever its letter case. With no `masks`, each file holds its own."""
-    if not masks:
-        return [_holding_both(source, data) for source in find(images)]
-    labelled, every = find(masks), find(images)
-    paths = frozenset(source.image for source in labelled)
-    if paths.issuperset(source.image for source in every):
-        if paths == {source.image for source in every}:
-            return [_holding_both(source, data) for source in every]
-        labelled = find(masks, frozenset(source.image for source in every))
-    else:
-        every = find(images, paths)
-    if Path(images).is_file() and Path(masks).is_file():
-        return [replace(every[0], mask=Path(masks))]
+    data, (every, labelled) = config.data, _apart(images, masks, config)
+    if every == labelled:
+        return [_holding_both(source, data) for source in every]
+    if absolute(images).is_file() and absolute(masks).is_file():
+        return [replace(every[0], mask=labelled[0].image)]
     by_name = {source.name.casefold(): source.image for source in labelled}
     found = [replace(source, mask=by_name.pop(source.name.casefold(), None)) for source in every]
     if by_name:

@@ -13,11 +13,12 @@ from kit.errors import ImageError, InputError, RunError
 from kit.tables import csv_text, escape
 from kit.train.fold import explaining_memory
 from kit.train.samples import some
+from kit.train.segment.config import PREDICTIONS, VOLUMES
 from kit.train.segment.examples import Example, Reader
-from kit.train.segment.listing import Source, find, suffix_of
+from kit.train.segment.listing import Source, absolute, find, suffix_of
 from kit.train.segment.network import load_network
 from kit.train.segment.record import Record
-from kit.train.segment.store import FOLDER, Moments
+from kit.train.segment.store import Moments
 from kit.train.segment.windows import Predictor
 from kit.train.settings import PredictSettings
 from kit.train.world import World, choose_device
@@ -30,8 +31,8 @@ def predict(record: Record, settings: PredictSettings, say: Say) -> Path:
     """A file that fails costs only its own row, and the error comes after all the others."""
     if not (place := settings.data_dir or record.config.data.test):
         raise InputError("name the images with --data-dir, or with data.test in the config")
-    output = Path(settings.output_dir or record.folder / "predictions").expanduser().absolute()
-    sources = _sources(Path(place).expanduser().absolute(), output, record)
+    output = absolute(settings.output_dir or record.folder / PREDICTIONS)
+    sources = _sources(absolute(place), output, record)
     world = World(choose_device(record.config.machine.device))
     networks = [load_network(record, fold) for fold in record.finished]
     predictor, rows = Predictor(networks, record, world, settings), list[tuple[str, ...]]()
@@ -61,7 +62,7 @@ def _sources(place: Path, output: Path, record: Record) -> list[Source]:
         taken := next(filter(suffix_of, output.rglob("*")), None)
     ):
         raise InputError(f"{output} has files such as {taken.name} already; choose another --out")
-    return find(str(place), frozenset([output, record.folder / FOLDER]))
+    return find(str(place), [output, record.folder / VOLUMES])
 
 
 def _rows(

@@ -17,13 +17,12 @@ from tqdm import tqdm
 from kit.atomic import make_output_folder, replacing, write_atomically
 from kit.errors import ImageError, InputError, RunError
 from kit.train.samples import some
-from kit.train.segment.config import Config
+from kit.train.segment.config import VOLUMES, Config
 from kit.train.segment.examples import Example, Reader, naming
 from kit.train.segment.listing import Source
 from kit.train.segment.volume import Array
 
 FORMAT = 1
-FOLDER = "volumes"
 _POINTS, _POINTS_A_SLICE = 1000, 16  # kept for each class of a volume, to put patches on
 _MOST_THREADS = 4  # Each holds a volume.
 
@@ -83,17 +82,17 @@ class Stored:
 def mapped(folder: Path, key: str, part: str) -> Array:
     """`part` is image, target or points: rows of a class and its voxel's D, H and W."""
     try:
-        return np.asarray(np.load(folder / FOLDER / f"{key}.{part}.npy", mmap_mode="r"))
+        return np.asarray(np.load(folder / VOLUMES / f"{key}.{part}.npy", mmap_mode="r"))
     except (OSError, ValueError, EOFError) as error:
         raise RunError(
-            f"cannot read the run's copy of the data ({error}); delete {folder / FOLDER} and run "
+            f"cannot read the run's copy of the data ({error}); delete {folder / VOLUMES} and run "
             "kit train again, which restores it"
         ) from error
 
 
 def store(sources: list[Source], config: Config, *, quiet: bool) -> list[Stored]:
     """Only files that are new or changed are read."""
-    make_output_folder(folder := config.folder / FOLDER)
+    make_output_folder(folder := config.folder / VOLUMES)
 
     def keep(source: Source) -> list[Stored] | ImageError:
         try:
@@ -122,7 +121,7 @@ def store(sources: list[Source], config: Config, *, quiet: bool) -> list[Stored]
 def prune(folder: Path, volumes: list[Stored]) -> None:
     """Drop the copies of files that have since changed or gone."""
     wanted = {volume.key.partition(".")[0] for volume in volumes}
-    for path in (folder / FOLDER).iterdir():
+    for path in (folder / VOLUMES).iterdir():
         if path.name.startswith(".") or path.name.partition(".")[0] not in wanted:
             path.unlink()
 
