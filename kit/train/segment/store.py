@@ -54,8 +54,11 @@ class Moments:
 
     def standardise(self, values: Array) -> Array:
         """A new array of float32, with a mean of 0 and a standard deviation of 1."""
-        result = np.subtract(values, self.mean, dtype=np.float32, order="C")
-        return np.divide(result, self.spread, dtype=np.float32, out=result)
+        # Whole rows at a time: NumPy is several times slower along a short last axis.
+        mean, spread = (np.tile(each, values.shape[-2]) for each in (self.mean, self.spread))
+        rows = values.reshape(*values.shape[:-2], -1)
+        result = np.subtract(rows, mean.astype(np.float32), dtype=np.float32, order="C")
+        return np.divide(result, spread.astype(np.float32), out=result).reshape(values.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
