@@ -11,7 +11,7 @@ from kit.errors import InputError
 from kit.models.ensemble import read_json
 from kit.preprocess.recipe import Recipe
 from kit.train.folds import with_folds
-from kit.train.run_folder import SEGMENTATION, WEIGHTS, claim_run, dotted
+from kit.train.run_folder import CLASSIFICATION, SEGMENTATION, WEIGHTS, claim_run, dotted
 from kit.train.samples import Sample
 from kit.train.segment.config import Config, read_config
 from kit.train.segment.store import Moments, Stored, mapped
@@ -177,6 +177,8 @@ def open_training(source: str) -> Record:
     config = None if path.is_dir() else read_config(path)
     folder = config.folder if config else path
     record = read_record(folder) if (folder / SEGMENTATION).exists() else None
+    if (folder / CLASSIFICATION).exists():
+        raise InputError(f"{folder} is a classification, and this needs a segmentation")
     if not (record and record.finished):
         raise InputError(
             f"{folder} has no finished fold, so no checkpoint to use; run kit train, "
