@@ -300,6 +300,15 @@ def test_images_and_masks_are_paired_by_name():
         stored()
 
 
+def test_a_pattern_pairs_by_its_stars_but_files_keep_their_whole_names():
+    for patient in ("p1", "p2"):
+        save(f"all/{patient}/{patient}_t1.npy", IMAGE)
+        save(f"all/{patient}/{patient}_seg.npy", MASK)
+    record = stored(data={"images": "all/*/*_t1.npy", "masks": "all/*/*_seg.npy"})
+    assert [case.name for case in record.cases] == ["p1/p1_t1", "p2/p2_t1"]
+    assert [source.name for source in find("all/p1/p1_s*")] == ["p1_seg"]
+
+
 def test_masks_and_the_run_may_lie_inside_the_folder_of_images():
     write_shapes()
     for path in Path("images").iterdir():

@@ -28,7 +28,9 @@ _KIND_OF = {suffix: kind for kind, suffixes in KINDS.items() for suffix in suffi
 @dataclass(frozen=True)
 class Source:
     name: str
-    """Its path below the folder, with no suffix; or what the pattern's stars matched."""
+    """Its path with no suffix, below the folder or the pattern's last folder with no star."""
+    match: str
+    """What pairs it: its name, or what the pattern's stars matched, in lower case."""
     image: Path
     mask: Path | None = None
 
@@ -50,40 +52,45 @@ def find(place: str, apart_from: Iterable[Path] = ()) -> list[Source]:
     """Sorted by name. Hidden files are left out, as are files and folders in `apart_from`."""
     root, skipped = absolute(place), {*map(absolute, apart_from)}
     if root.is_file():
-        found = [(root, _bare(root, root.parent))]
+        found = [_source(root, root.parent)]
     elif root.is_dir():
         files = walk([root], None)
         if locked := next((file.path for file in files if file.named), None):
             raise InputError(f"cannot list the folder {locked}")
-        found = [(file.path, _bare(file.path, root)) for file in files]
+        found = [_source(file.path, root) for file in files]
     elif "*" in place:
         found = _matches(str(root))
     else:
         raise InputError(f"{place} does not exist")
     sources: dict[str, Source] = {}
-    for path, name in sorted(found):
-        hidden = any(part.startswith(".") for part in Path(name).parts)
+    for source in found:
+        path, hidden = source.image, any(part.startswith(".") for part in Path(source.name).parts)
         if suffix_of(path) and not hidden and skipped.isdisjoint((path, *path.parents)):
-            if twin := sources.get(name.casefold()):
+            if twin := sources.get(source.match):
                 raise InputError(f"{twin.image} and {path} have the same name; rename one")
-            sources[name.casefold()] = Source(name, path)
+            sources[source.match] = source
     if not sources:
         raise InputError(f"found no file of {place} that ends in {', '.join(_KIND_OF)}")
-    return [sources[name] for name in sorted(sources)]
+    return sorted(sources.values(), key=lambda source: source.name.casefold())
 
 
-def _bare(path: Path, root: Path) -> str:
-    name = path.relative_to(root).as_posix()
+def _source(path: Path, root: Path, match: str = "") -> Source:
+    name = _bare(path.relative_to(root))
+    return Source(name, (match or name).casefold(), path)
+
+
+def _bare(path: Path) -> str:
+    name = path.as_posix()
     return name[: len(name) - len(suffix_of(path))]
 
 
-def _matches(pattern: str) -> list[tuple[Path, str]]:
+def _matches(pattern: str) -> list[Source]:
     pieces, found = re.split(r"\*+", pattern), []
     for text in glob.glob("*".join(map(glob.escape, pieces))):  # noqa: PTH207
         if stars := re.fullmatch("([^/]*)".join(map(re.escape, pieces)), text):
             name = "/".join(filter(None, stars.groups())) or Path(text).name
             # A last star takes the suffix, which an image and its mask need not share.
-            found.append((Path(text), _bare(Path(name), Path())))
+            found.append(_source(Path(text), Path(f"{pieces[0]}*").parent, _bare(Path(name))))
     return found
 
 
@@ -105,8 +112,8 @@ def pairs(images: str, masks: str, config: Config, say: Say) -> list[Source]:
         return [_holding_both(source, data) for source in every]
     if absolute(images).is_file() and absolute(masks).is_file():
         return [replace(every[0], mask=labelled[0].image)]
-    by_name = {source.name.casefold(): source.image for source in labelled}
-    found = [replace(source, mask=by_name.pop(source.name.casefold(), None)) for source in every]
+    by_name = {source.match: source.image for source in labelled}
+    found = [replace(source, mask=by_name.pop(source.match, None)) for source in every]
     if by_name:
         raise InputError(
             f"{len(by_name):,} mask(s) have no image of their name in {images}: "
