@@ -18,11 +18,11 @@ from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 
 
-def import_torch() -> Any:
+def import_torch(remedy: str = TORCH_REMEDY) -> Any:
     # PyTorch's own default is under /tmp, which does not outlive a reboot.
     cache = platformdirs.user_cache_path("mammo-kit") / "inductor"
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
-    modules = [require(name, TORCH_REMEDY) for name in ("torch", "timm", "safetensors")]
+    modules = [require(name, remedy) for name in ("torch", "timm", "safetensors")]
     return modules[0]
 
 

@@ -9,7 +9,7 @@ from kit.api import infer
 from kit.child import printer
 from kit.demo.shapes import write_segmentation_demo
 from kit.demo.training import write_training_demo
-from kit.errors import InputError
+from kit.errors import TRAIN_REMEDY, InputError
 from kit.inference import report
 from kit.models.ensemble import Ensemble
 from kit.models.torch import import_torch
@@ -53,7 +53,7 @@ class Training:
 
 def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
     """Train each fold that is not finished, then export and evaluate all that are."""
-    import_torch()
+    import_torch(TRAIN_REMEDY)
     say, path = printer(quiet=quiet), Path(settings.config).expanduser()
     output = settings.output_dir
     if not settings.config:
@@ -153,7 +153,7 @@ def predict(settings: PredictSettings, *, quiet: bool = False) -> Path:
     record, say = open_training(settings.config), printer(quiet=quiet)
     data = Path(settings.data_dir or Path(record.config.data.table).parent).expanduser()
     output = Path(settings.output_dir or record.folder / "predictions").expanduser().absolute()
-    import_torch()
+    import_torch(TRAIN_REMEDY)
     if record.config.task == "multilabel":
         from kit.train.predicting import predict_multilabel
 

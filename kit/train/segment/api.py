@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from kit.child import Say, printer
+from kit.errors import TRAIN_REMEDY
 from kit.models.torch import import_torch
 from kit.train.evaluation.report import Evaluation
 from kit.train.segment.config import Config, read_config
@@ -29,7 +30,7 @@ def train(config: Config, settings: TrainSettings, models: Path | None, *, quiet
 
 def evaluate(source: str, settings: EvaluateSettings, say: Say) -> Evaluation:
     record = open_training(source)
-    import_torch()
+    import_torch(TRAIN_REMEDY)
     from kit.train.segment import evaluating
 
     say((result := evaluating.evaluate(record, settings, say)).summary())
@@ -38,7 +39,7 @@ def evaluate(source: str, settings: EvaluateSettings, say: Say) -> Evaluation:
 
 def predict(settings: PredictSettings, say: Say) -> Path:
     record = open_training(settings.config)
-    import_torch()
+    import_torch(TRAIN_REMEDY)
     from kit.train.segment import predicting
 
     return predicting.predict(record, settings, say)
@@ -46,7 +47,7 @@ def predict(settings: PredictSettings, say: Say) -> Path:
 
 def export(settings: ExportSettings, say: Say) -> Path:
     record, folder = open_training(settings.sources[0]), Path(settings.output_dir).expanduser()
-    import_torch()
+    import_torch(TRAIN_REMEDY)
     from kit.train.segment import exporting
 
     return exporting.write_graphs(record, folder, say, overwrite=settings.replace)
