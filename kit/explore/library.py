@@ -4,7 +4,6 @@ The children and the cache belong to the process: running a cell again adds neit
 """
 
 import atexit
-import collections
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -18,8 +17,8 @@ from loky import cpu_count
 from kit.cases import Case
 from kit.child import ChildPool
 from kit.errors import ImageError
-from kit.explore.reading import attempt
-from kit.inference.cpu_pool import decoding_pool
+from kit.inference.cpu_pool import attempt, decoding_pool
+from kit.inference.stages import begun_early
 
 T = TypeVar("T")
 _MOST_CHILDREN = 4
@@ -54,13 +53,8 @@ class Library:
         """`reader(case, *arguments)` for each, in order. A new call drops the last's queue."""
         for future in [*self._begun.values()]:
             future.cancel()
-        ahead = collections.deque[Future[Any]]()
-        for case in cases:
-            ahead.append(self._begin(reader, case, arguments))
-            if len(ahead) > _pool().size:
-                yield self._result(ahead.popleft())
-        while ahead:
-            yield self._result(ahead.popleft())
+        begun = (self._begin(reader, case, arguments) for case in cases)
+        yield from map(self._result, begun_early(begun, _pool().size))
 
     def _begin(self, reader: Any, case: Case, arguments: tuple[Hashable, ...]) -> Future[Any]:
         try:

@@ -1,15 +1,12 @@
 """What a decoding child makes of a file: all of it, or a glance for a gallery."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from kit.cases import Case
 from kit.decode.cpu import decode
 from kit.decode.dicom import read_image
 from kit.decode.facts import header_facts
 from kit.decode.header import Header
-from kit.errors import ImageError, describe
 from kit.preprocess import previews
 from kit.preprocess.cpu import Image
 from kit.preprocess.doubts import doubts
@@ -64,11 +61,3 @@ def glance(case: Case, recipe: Recipe) -> Glance:
         model_input=previews.reduced(stages.image, _THUMBNAIL),
         doubts=doubts(stages, case.hints),
     )
-
-
-def attempt(reader: Callable[..., Any], *arguments: Any) -> Any:
-    """The reader's result, or an ImageError in its place."""
-    try:
-        return reader(*arguments)
-    except Exception as error:
-        return ImageError(describe(error))

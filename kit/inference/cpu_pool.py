@@ -49,6 +49,14 @@ def decoding_pool(
     return ChildPool(size, _one_thread, died, patience)
 
 
+def attempt(reader: Callable[..., Any], *arguments: Any) -> Any:
+    """The reader's result, or an ImageError in its place."""
+    try:
+        return reader(*arguments)
+    except Exception as error:
+        return ImageError(describe(error))
+
+
 def _one_thread() -> None:
     cv2.setNumThreads(1)
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -22,6 +22,17 @@ def ahead(items: Iterable[T], depth: int = 1) -> Iterator[T]:
             yield queue.popleft().result()  # type: ignore[misc]
     finally:
         thread.shutdown(wait=False, cancel_futures=True)
+
+
+def begun_early(futures: Iterable[Future[T]], depth: int) -> Iterator[Future[T]]:
+    """Yield each once `depth` later ones are begun. `futures` must submit them lazily."""
+    queue: deque[Future[T]] = deque()
+    for future in futures:
+        queue.append(future)
+        if len(queue) > depth:
+            yield queue.popleft()
+    while queue:
+        yield queue.popleft()
 
 
 class Clock:

@@ -93,11 +93,17 @@ class Machine(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export(Section):
-    combine: Literal["vote", "mean"] = "vote"
-    breast: Literal["max", "mean"] = "max"
+class Ending(Section):
+    """The keys of [export] that every task has."""
+
     onnx: bool = True
     resamples: int = option(500, "", low=0, high=100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Ending):
+    combine: Literal["vote", "mean"] = "vote"
+    breast: Literal["max", "mean"] = "max"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,10 +116,14 @@ class Common(Section):
     """The keys that were given: a prepared folder has the rest."""
     train: Schedule = field(default_factory=Schedule)
     machine: Machine = field(default_factory=Machine)
+    export: Ending = field(default_factory=Ending)
 
     @property
     def folder(self) -> Path:
         return Path(self.output_dir)
+
+    def fold_folder(self, fold: int) -> Path:
+        return self.folder / f"fold{fold}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from kit.errors import InputError
 from kit.train.config import Config
-from kit.train.toml_file import PATCH_TASKS, beside, build_config, read_content
+from kit.train.toml_file import PATCH_TASKS, beside, build_config, read_content, refuse_keys
 
 _ONLY_FOR = {
     "mammography": (
@@ -37,9 +37,8 @@ def read_config(path: Path, changes: Sequence[str] = ()) -> Config:
 
 def _check(config: Config, given: dict[str, Any], path: Path) -> None:
     for task, names in _ONLY_FOR.items():
-        for section, key in (name.split(".") for name in names if task != config.task):
-            if key in given.get(section, {}):
-                raise InputError(f'{path}: {section}.{key} needs task = "{task}"')
+        if task != config.task:
+            refuse_keys(names, given, task, path)
     if config.task == "multilabel":
         for key in ("channels", "classes"):
             values = [value.casefold() for value in getattr(config.data, key)]

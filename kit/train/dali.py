@@ -1,6 +1,5 @@
 """The DALI loader: files are decoded on the device, while it trains on earlier ones."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Any
 import torch
 
 from kit.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
+from kit.inference.stages import begun_early
 from kit.train.images import Images, read_encoded, resized
 
-_AHEAD = 3  # batches
+BATCHES_AHEAD = 3
 _TOLERANCE = 2  # grey levels, by which two JPEG decoders may round differently
 _PNG_KINDS = {
     b"\x08\x00": 2**8 - 1,
@@ -55,13 +55,8 @@ class DaliLoader:
             raise UnavailableError(f"its first batch differs from the CPU's by {gap:.3g}")
 
     def __call__(self, batches: Sequence[Sequence[int]]) -> Iterator[torch.Tensor]:
-        pending: deque[Future[torch.Tensor]] = deque()
-        for numbers in batches:
-            pending.append(self._decoder.submit(self._batch, numbers))
-            if len(pending) > _AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        begun = (self._decoder.submit(self._batch, numbers) for numbers in batches)
+        return map(Future.result, begun_early(begun, BATCHES_AHEAD))
 
     def close(self) -> None:
         self._decoder.shutdown(cancel_futures=True)

@@ -19,9 +19,7 @@ from kit.models.rules import Rules
 from kit.train.evaluation.figures import best_thresholds
 from kit.train.evaluation.out_of_fold import out_of_fold
 from kit.train.record import Record, check_same_labels
-from kit.train.run_folder import WEIGHTS
-
-_GRAPH = "network.onnx"
+from kit.train.run_folder import WEIGHTS, kept_graph
 
 
 def write_models(records: Sequence[Record], folder: Path, say: Say, *, overwrite: bool) -> Ensemble:
@@ -102,17 +100,16 @@ def _member(record: Record, fold: int, say: Say) -> Member:
     )
     if not record.config.export.onnx:
         return member
-    with FileLock(folder / ".export.lock"):
-        graph, partial = folder / _GRAPH, folder / f".{_GRAPH}"
-        if not graph.exists() or graph.stat().st_mtime < (folder / WEIGHTS).stat().st_mtime:
-            say(f"Exporting {record.folder.name} {folder.name} to ONNX")
-            try:
-                export_member(member, folder, record.recipe, partial)
-            except KitError as error:
-                say(f"WARNING: {error}. It has its weights alone, which PyTorch runs.")
-                return member
-            partial.replace(graph)
-    return replace(member, onnx=_GRAPH)
+
+    def write(path: Path) -> None:
+        say(f"Exporting {record.folder.name} {folder.name} to ONNX")
+        export_member(member, folder, record.recipe, path)
+
+    try:
+        return replace(member, onnx=kept_graph(folder, write).name)
+    except KitError as error:
+        say(f"WARNING: {error}. It has its weights alone, which PyTorch runs.")
+        return member
 
 
 def _put(ensemble: Ensemble, sources: dict[str, Path], *, overwrite: bool) -> None:

@@ -21,7 +21,7 @@ _LOCK_SECONDS = 15  # The loader's workers hold the lock for a moment after a ru
 
 
 def train_fold(task: Task, config: Common, fold: int, world: World, *, quiet: bool) -> None:
-    folder, say = config.folder / f"fold{fold}", printer(quiet=quiet)
+    folder, say = config.fold_folder(fold), printer(quiet=quiet)
     with ExitStack() as stack:
 
         def is_finished() -> bool:

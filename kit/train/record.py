@@ -9,13 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kit.errors import InputError
-from kit.models.ensemble import read_json
 from kit.preprocess.recipe import Recipe
 from kit.train.config import Config
 from kit.train.config_file import read_config
-from kit.train.run_folder import CLASSIFICATION, SCORES, claim_run, dotted
+from kit.train.run_folder import CLASSIFICATION, SCORES, claim_run, dotted, read_run
 from kit.train.samples import Sample
-from kit.train.toml_file import build_config
 
 FORMAT = 1
 FILE_NAME = CLASSIFICATION
@@ -38,7 +36,7 @@ class Record:
         return sorted({sample.fold for sample in self.samples})
 
     def fold_folder(self, fold: int) -> Path:
-        return self.folder / f"fold{fold}"
+        return self.config.fold_folder(fold)
 
     @property
     def finished(self) -> list[int]:
@@ -84,13 +82,9 @@ def _defining(record: Record) -> dict[str, Any]:
 
 
 def read_record(folder: Path) -> Record:
-    content = read_json(path := folder / FILE_NAME)
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise InputError(f"{path}: this release reads format {FORMAT} only")
+    config, content = read_run(folder / FILE_NAME, Config, FORMAT)
     return Record(
-        replace(
-            build_config(Config, content["config"], str(path)), output_dir=str(folder.absolute())
-        ),
+        config,
         Recipe(**content["recipe"]),
         tuple(content["classes"]),
         [Sample(**row | {"labels": tuple(row["labels"])}) for row in content["samples"]],

@@ -70,6 +70,13 @@ def build_config(owner: type[C], content: dict[str, Any], where: str) -> C:
     return config
 
 
+def refuse_keys(names: Sequence[str], given: dict[str, Any], task: str, path: Path) -> None:
+    """`names`, such as data.views, are for `task` alone."""
+    for section, key in (name.split(".") for name in names):
+        if key in given.get(section, {}):
+            raise InputError(f'{path}: {section}.{key} needs task = "{task}"')
+
+
 def _load_recipe(content: dict[str, Any], folder: Path) -> None:
     """`recipe` may name a saved recipe, in place of the section."""
     if isinstance(name := content.get("recipe"), str):

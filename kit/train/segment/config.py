@@ -10,7 +10,7 @@ from kit.errors import InputError
 from kit.fields import option
 from kit.preprocess.recipe import Recipe
 from kit.train.config import Common, Schedule, Section
-from kit.train.toml_file import beside, build_config, read_content
+from kit.train.toml_file import beside, build_config, read_content, refuse_keys
 
 VOLUMES, PREDICTIONS = "volumes", "predictions"
 """Folders in the run's."""
@@ -116,12 +116,6 @@ class Augment(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export(Section):
-    onnx: bool = True
-    resamples: int = option(500, "", low=0, high=100_000)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Config(Common):
     data: Data
     task: Literal["segmentation", "regression"] = "segmentation"
@@ -129,7 +123,6 @@ class Config(Common):
     patches: Patches = field(default_factory=Patches)
     train: Train = field(default_factory=Train)
     augment: Augment = field(default_factory=Augment)
-    export: Export = field(default_factory=Export)
 
     @property
     def regression(self) -> bool:
@@ -163,9 +156,8 @@ def read_config(path: Path, changes: Sequence[str] = ()) -> Config:
 
 
 def _check(config: Config, given: dict[str, Any], path: Path) -> None:
-    for section, key in (name.split(".") for name in _CLASSES_ONLY if config.regression):
-        if key in given.get(section, {}):
-            raise InputError(f'{path}: {section}.{key} needs task = "segmentation"')
+    if config.regression:
+        refuse_keys(_CLASSES_ONLY, given, "segmentation", path)
     if not config.regression and len(config.data.classes) < 2:
         raise InputError(
             f"{path}: segmentation needs data.classes: a count of at least 2 or a list of names, "

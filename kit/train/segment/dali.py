@@ -5,7 +5,6 @@ the image, and the same matrix moves its labels, by nearest neighbour.
 """
 
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -16,11 +15,12 @@ import torch
 from torch.utils.data import default_collate
 
 from kit.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
+from kit.inference.stages import begun_early
+from kit.train.dali import BATCHES_AHEAD
 from kit.train.segment.patches import Cut, Patches
 from kit.train.segment.plan import Patch
 from kit.train.segment.volume import Array
 
-_AHEAD = 3  # batches
 _TOLERANCE = 0.002  # of the largest value. DALI's coordinates are float32.
 
 
@@ -50,14 +50,11 @@ class DaliPatches:
             raise UnavailableError("its first labels differ from the plain loader's")
 
     def __call__(self, batches: Sequence[Sequence[Patch]]) -> Iterator[list[torch.Tensor]]:
-        pending: deque[Future[list[torch.Tensor]]] = deque()
-        for batch in batches:
-            cuts = self._cutters.map(self._patches.cut, batch)
-            pending.append(self._runner.submit(self._run, batch, cuts))
-            if len(pending) > _AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        begun = (
+            self._runner.submit(self._run, batch, self._cutters.map(self._patches.cut, batch))
+            for batch in batches
+        )
+        return map(Future.result, begun_early(begun, BATCHES_AHEAD))
 
     def close(self) -> None:
         self._runner.shutdown(cancel_futures=True)

@@ -10,7 +10,7 @@ from loky import cpu_count
 
 from kit.decode.files import explained, size_of
 from kit.errors import ImageError, UnavailableError
-from kit.inference.cpu_pool import decoding_pool
+from kit.inference.cpu_pool import attempt, decoding_pool
 from kit.preprocess.recipe import Recipe
 from kit.train.segment import mammogram
 from kit.train.segment.config import Config
@@ -82,8 +82,8 @@ class Reader:
             return read_volume(path, config, mask=False)
         if config.regression:
             raise ImageError("regression does not take DICOMs")
-        arguments = path, Recipe(**config.recipe), config.data.mask_values[0]
-        result: Volume | ImageError = self._pool.submit(mammogram.prepare, *arguments).result()
+        call = mammogram.prepare, path, Recipe(**config.recipe), config.data.mask_values[0]
+        result: Volume | ImageError = self._pool.submit(attempt, *call).result()
         if isinstance(result, ImageError):
             raise result
         return result

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from filelock import FileLock
 
 from kit.atomic import make_output_folder, replacing, write_atomically
 from kit.child import Say
 from kit.errors import InputError, RunError
 from kit.models.export import to_onnx
 from kit.preprocess.recipe import Recipe
+from kit.train.run_folder import kept_graph
 from kit.train.segment.network import load_network
 from kit.train.segment.record import Record
 
@@ -53,14 +53,11 @@ def write_graphs(record: Record, folder: Path, say: Say, *, overwrite: bool) -> 
 
 
 def _graph(record: Record, fold: int, say: Say) -> Path:
-    """It is kept in the fold's folder for the next export."""
-    weights = record.weights(fold)
-    path = weights.with_name("network.onnx")
-    with FileLock(weights.with_name(".export.lock")):
-        if not path.exists() or path.stat().st_mtime < weights.stat().st_mtime:
-            say(f"Exporting fold{fold} to ONNX")
-            write_atomically(path, _checked_graph(record, fold))
-    return path
+    def write(path: Path) -> None:
+        say(f"Exporting fold{fold} to ONNX")
+        path.write_bytes(_checked_graph(record, fold))
+
+    return kept_graph(record.config.fold_folder(fold), write)
 
 
 def _checked_graph(record: Record, fold: int) -> bytes:

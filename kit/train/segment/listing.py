@@ -97,7 +97,8 @@ def _matches(pattern: str) -> list[Source]:
 def _apart(images: str, masks: str, config: Config) -> list[list[Source]]:
     """Where one listing takes in the other, as *.png does *_mask.png, it loses those files."""
     own = [config.folder / VOLUMES, config.folder / PREDICTIONS]
-    listings = [find(images, own), find(masks or images, own)]
+    every = find(images, own)
+    listings = [every, find(masks, own) if masks else every]
     paths = [{source.image for source in listing} for listing in listings]
     return [
         [source for source in listing if not (other < ours and source.image in other)]

@@ -8,7 +8,6 @@ import numpy as np
 from kit.cases import Hints
 from kit.decode.cpu import decode
 from kit.decode.dicom import Dicom, read_image
-from kit.errors import ImageError, describe
 from kit.preprocess import cpu
 from kit.preprocess.geometry import Placement
 from kit.preprocess.recipe import Recipe
@@ -16,23 +15,20 @@ from kit.train.segment.formats import write_png
 from kit.train.segment.volume import Array, Volume
 
 
-def prepare(path: Path, recipe: Recipe, background: int) -> Volume | ImageError:
+def prepare(path: Path, recipe: Recipe, background: int) -> Volume:
     """For a decoding child. `background` is the mask's value outside the crop."""
-    try:
-        file = read_image(path)
-        grey, note = cpu.to_grey(decode(file)[0], file.header, recipe)
-        placement = cpu.find_placement(grey, file.header, recipe, Hints())
-        return Volume(
-            values=cpu.model_input(grey, placement, recipe)[None, ..., None],
-            suffix=".png",
-            write=partial(_write, placement, grey.shape, background),
-            stored_shape=(1, *grey.shape),
-            follow=partial(_follow, placement, recipe),
-            patient=str(file.dataset.get("PatientID") or "") if isinstance(file, Dicom) else "",
-            note="; ".join(filter(None, (note, *placement.notes))),
-        )
-    except Exception as error:
-        return ImageError(describe(error))
+    file = read_image(path)
+    grey, note = cpu.to_grey(decode(file)[0], file.header, recipe)
+    placement = cpu.find_placement(grey, file.header, recipe, Hints())
+    return Volume(
+        values=cpu.model_input(grey, placement, recipe)[None, ..., None],
+        suffix=".png",
+        write=partial(_write, placement, grey.shape, background),
+        stored_shape=(1, *grey.shape),
+        follow=partial(_follow, placement, recipe),
+        patient=str(file.dataset.get("PatientID") or "") if isinstance(file, Dicom) else "",
+        note="; ".join(filter(None, (note, *placement.notes))),
+    )
 
 
 def _follow(placement: Placement, recipe: Recipe, labels: Array) -> Array:

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from kit.errors import InputError
-from kit.models.ensemble import read_json
 from kit.preprocess.recipe import Recipe
 from kit.train.folds import with_folds
-from kit.train.run_folder import CLASSIFICATION, SEGMENTATION, WEIGHTS, claim_run, dotted
+from kit.train.run_folder import CLASSIFICATION, SEGMENTATION, WEIGHTS, claim_run, dotted, read_run
 from kit.train.samples import Sample
 from kit.train.segment.config import Config, read_config
 from kit.train.segment.store import Moments, Stored, mapped
 from kit.train.segment.volume import Array
-from kit.train.toml_file import PATCH_TASKS, build_config, read_content
+from kit.train.toml_file import PATCH_TASKS, read_content
 
 FORMAT = 1
 
@@ -47,7 +46,7 @@ class Record:
         return sorted({case.fold for case in self.cases})
 
     def weights(self, fold: int) -> Path:
-        return self.folder / f"fold{fold}" / WEIGHTS
+        return self.config.fold_folder(fold) / WEIGHTS
 
     @property
     def finished(self) -> list[int]:
@@ -153,12 +152,9 @@ def _defining(record: Record) -> dict[str, Any]:
 
 
 def read_record(folder: Path) -> Record:
-    content = read_json(path := folder / SEGMENTATION)
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise InputError(f"{path}: this release reads format {FORMAT} only")
-    config = build_config(Config, content["config"], str(path))
+    config, content = read_run(folder / SEGMENTATION, Config, FORMAT)
     return Record(
-        replace(config, output_dir=str(folder.absolute())),
+        config,
         [*map(Stored.from_json, content["volumes"])],
         [Case(**row) for row in content["cases"]],
     )
