@@ -1,6 +1,9 @@
 """Every format is read to the same arrays, and written back in its own form."""
 
+import gc
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from kit.decode.synthetic import encode_dicom
 from kit.errors import InputError
 from kit.train.segment.config import read_config
 from kit.train.segment.examples import Reader
+from kit.train.segment.formats import read_volume
 from kit.train.segment.listing import find
 from tests.segment.conftest import config, needs_dali, save, stored, write_shapes, write_tfrecord
 
@@ -95,6 +99,33 @@ def test_a_volume_in_each_format(suffix, write, read):
     if volume.suffix == ".tif":
         with Image.open(result) as file:
             assert (file.n_frames, file.info["compression"]) == (6, "tiff_adobe_deflate")
+
+
+def test_threads_read_npy_files_side_by_side():
+    """A finaliser that runs inside the header's parser lets in a thread of another depth."""
+    save("a.npy", IMAGE)
+    settings, threshold = read_config(Path(config())), gc.get_threshold()
+
+    class Litter:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(1e-4)
+
+    def read(depth):
+        if depth:
+            return read(depth - 1)
+        Litter()
+        return read_volume(Path("a.npy"), settings, mask=False)
+
+    gc.set_threshold(20)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            volumes = [*threads.map(read, [*range(5)] * 80)]
+    finally:
+        gc.set_threshold(*threshold)
+    assert all(np.array_equal(volume.values[..., 0], IMAGE) for volume in volumes)
 
 
 def test_three_slices_are_written_as_pages_and_not_as_colours():

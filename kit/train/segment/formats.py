@@ -1,6 +1,7 @@
 """TIFF, PNG, JPEG, NumPy, NIfTI and HDF5: reading a file, and writing a result in its form."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ from kit.train.segment.volume import (
 
 _TIFF_AXES = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # Any other runs through the stack.
 _ONE_TIFF = threading.Lock()
+_ONE_NPY: dict[int, threading.Lock] = {}  # By process: a forked loader must not inherit it held.
 
 
 def read_volume(path: Path, config: Config, *, mask: bool) -> Volume:
@@ -40,9 +42,15 @@ def read_volume(path: Path, config: Config, *, mask: bool) -> Volume:
         return _hdf5(path, "mask_key" if mask else "image_key", config)
     if kind != "numpy":
         raise ImageError(f"a mask cannot be a {suffix_of(path)} file; save it as PNG or TIFF")
-    array = np.load(path, mmap_mode="r")
+    array = map_npy(path)
     check_size(array.shape)
     return numpy_volume(array, axes_for(array.shape, data.axes))
+
+
+def map_npy(path: Path) -> Array:
+    """NumPy reads the header with `ast`, which Python 3.11 cannot run in two threads at once."""
+    with _ONE_NPY.setdefault(os.getpid(), threading.Lock()):
+        return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def numpy_volume(array: Array, axes: str) -> Volume:

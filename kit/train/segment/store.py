@@ -19,6 +19,7 @@ from kit.errors import ImageError, InputError, RunError
 from kit.train.samples import some
 from kit.train.segment.config import VOLUMES, Config
 from kit.train.segment.examples import Example, Reader, naming
+from kit.train.segment.formats import map_npy
 from kit.train.segment.listing import Source
 from kit.train.segment.volume import Array
 
@@ -85,7 +86,7 @@ class Stored:
 def mapped(folder: Path, key: str, part: str) -> Array:
     """`part` is image, target or points: rows of a class and its voxel's D, H and W."""
     try:
-        return np.asarray(np.load(folder / VOLUMES / f"{key}.{part}.npy", mmap_mode="r"))
+        return map_npy(folder / VOLUMES / f"{key}.{part}.npy")
     except (OSError, ValueError, EOFError) as error:
         raise RunError(
             f"cannot read the run's copy of the data ({error}); delete {folder / VOLUMES} and run "
