@@ -242,6 +242,11 @@ def test_tfrecords_are_read_by_dali():
         write_tfrecord("all.tfrecord", [record(0), record(0) | change])
         with pytest.raises(InputError, match=f"all.tfrecord: .*{message}"):
             stored(data=data)
+    for absent in ("X", "X_shape", "Y", "Y_shape"):
+        write_tfrecord("all.tfrecord", [{k: v for k, v in record(0).items() if k != absent}])
+        with pytest.raises(InputError, match=f"{absent[0]} of record 0 or its shape is absent"):
+            stored(data=data)
+    write_tfrecord("all.tfrecord", [record(0), record(1)])
     os.truncate("all.tfrecord", Path("all.tfrecord").stat().st_size - 9)
     with pytest.raises(InputError, match=r"all.tfrecord: record 1 is cut short"):
         stored(data=data)

@@ -16,7 +16,7 @@ from kit.train.segment import mammogram
 from kit.train.segment.config import Config
 from kit.train.segment.formats import read_volume
 from kit.train.segment.listing import Source, kind_of
-from kit.train.segment.tfrecord import read_records
+from kit.train.segment.tfrecord import read_record, record_spans
 from kit.train.segment.volume import Array, Volume, shape_text
 
 _PATIENCE = 300  # seconds for one DICOM
@@ -58,23 +58,43 @@ class Reader:
         self._pool.close()
 
     def __call__(self, source: Source) -> Iterator[Example]:
-        if kind_of(source.image) == "tfrecord":
+        for example in self.each(source):
+            if isinstance(example, ImageError):
+                raise example
+            yield example
+
+    def each(self, source: Source) -> Iterator[Example | ImageError]:
+        """The file's examples, with an error that names the file in place of each bad one."""
+        try:
+            if kind_of(source.image) != "tfrecord":
+                yield self._pair(source)
+                return
             with naming(source.image):
-                records = read_records(source.image, self._config.data.axes, masks=self._targets)
-                for title, image, labels in records:
-                    name = f"{source.name}/{title}"
+                for number, span in enumerate(record_spans(source.image)):
                     try:
-                        yield self._example(name, name, _finite(image), labels)
+                        yield self._record(source, number, span)
                     except ImageError as error:
-                        raise ImageError(f"{name}: {error}") from error
-            return
+                        yield error
+        except ImageError as error:
+            yield error
+
+    def _record(self, source: Source, number: int, span: tuple[int, int]) -> Example:
+        path, axes = source.image, self._config.data.axes
+        with naming(path):
+            title, image, mask = read_record(path, number, span, axes, masks=self._targets)
+            name = f"{source.name}/{title}"
+            try:
+                return self._example(name, name, _finite(image), mask)
+            except ImageError as error:
+                raise ImageError(f"{name}: {error}") from error
+
+    def _pair(self, source: Source) -> Example:
         with naming(source.image):
             image = _finite(self._image(source.image))
         group = image.patient or source.name.partition("/")[0]
         with naming(source.mask or source.image):
             mask = read_volume(source.mask, self._config, mask=True) if source.mask else None
-            example = self._example(source.name, group, image, mask)
-        yield example
+            return self._example(source.name, group, image, mask)
 
     def _image(self, path: Path) -> Volume:
         config = self._config

@@ -1,6 +1,5 @@
 """`kit predict` for segmentation: the mean of the folds, written in each input's size and form."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -28,7 +27,7 @@ _COLUMNS = ("input", "output", "status", "reason")
 
 
 def predict(record: Record, settings: PredictSettings, say: Say) -> Path:
-    """A file that fails costs only its own row, and the error comes after all the others."""
+    """A bad file or record costs only its own row, and the error comes after all the others."""
     if not (place := settings.data_dir or record.config.data.test):
         raise InputError("name the images with --data-dir, or with data.test in the config")
     output = absolute(settings.output_dir or record.folder / PREDICTIONS)
@@ -42,7 +41,8 @@ def predict(record: Record, settings: PredictSettings, say: Say) -> Path:
     with closing(Reader(record.config, targets=False)) as read, explaining_memory():
         try:
             for source in sources:
-                rows.extend(_rows(source, read, predictor, record, output))
+                for example in read.each(source):
+                    rows.append(_row(source.image, example, predictor, record, output))
         finally:
             _write_table(output, rows)
     if failed := [reason for *_, status, reason in rows if status == "failed"]:
@@ -65,26 +65,25 @@ def _sources(place: Path, output: Path, record: Record) -> list[Source]:
     return find(str(place), [output, record.folder / VOLUMES])
 
 
-def _rows(
-    source: Source, read: Reader, predictor: Predictor, record: Record, output: Path
-) -> Iterator[tuple[str, ...]]:
+def _row(
+    path: Path, example: Example | ImageError, predictor: Predictor, record: Record, output: Path
+) -> tuple[str, ...]:
+    if isinstance(example, ImageError):
+        return str(path), "", "failed", str(example)
     try:
-        for example in read(source):
-            check_channels(example, record)
-            image, name = example.image, example.name + example.image.suffix
-            scaling = record.scaling(partial(Moments.of, image.values))
-            result = predictor.result(image.values, scaling)
-            if values := record.config.data.mask_values:
-                result = np.array(values, np.min_scalar_type(max(values)))[result]
-            make_output_folder((output / name).parent)
-            with replacing(output / name) as partial_file:
-                image.write(partial_file, result)
-            yield str(source.image), name, "written", example.note
+        check_channels(example, record)
+        image, name = example.image, example.name + example.image.suffix
+        result = predictor.result(image.values, record.scaling(partial(Moments.of, image.values)))
+        if values := record.config.data.mask_values:
+            result = np.array(values, np.min_scalar_type(max(values)))[result]
+        make_output_folder((output / name).parent)
+        with replacing(output / name) as partial_file:
+            image.write(partial_file, result)
     except ImageError as error:
-        named = str(error) if str(source.image) in str(error) else f"{source.image}: {error}"
-        yield str(source.image), "", "failed", named
+        return str(path), "", "failed", f"{path}: {error}"
     except OSError as error:
         raise RunError(f"cannot write to {output}: {error.strerror or error}") from error
+    return str(path), name, "written", example.note
 
 
 def check_channels(example: Example, record: Record) -> None:

@@ -1,5 +1,6 @@
 """TFRecords of volumes, through DALI's reader on the CPU."""
 
+import itertools
 import math
 import tempfile
 from collections.abc import Iterator
@@ -15,10 +16,38 @@ MAX_RECORD_BYTES = 2**31 - 1  # Protocol Buffers' own limit.
 _FRAME = 16  # bytes of a record's length and two checksums
 
 
-def read_records(
-    path: Path, axes: str, *, masks: bool
-) -> Iterator[tuple[str, Volume, Volume | None]]:
-    """Each record's name, image and mask. Unless `axes` says otherwise, channels come first."""
+def record_spans(path: Path) -> Iterator[tuple[int, int]]:
+    """The offset and size of each record. Nothing can be found after one that is cut short."""
+    start, size = 0, path.stat().st_size
+    with path.open("rb") as file:
+        for number in itertools.count():
+            file.seek(start)
+            length = int.from_bytes(file.read(8), "little") + _FRAME
+            if start + length > size or length > MAX_RECORD_BYTES:
+                raise ImageError(f"record {number} is cut short, or the file is compressed")
+            yield start, length
+            if (start := start + length) == size:
+                return
+
+
+def read_record(
+    path: Path, number: int, span: tuple[int, int], axes: str, *, masks: bool
+) -> tuple[str, Volume, Volume | None]:
+    """Its name, image and mask. Unless `axes` says otherwise, channels come first."""
+    try:
+        x, x_shape, y, y_shape, name = _features(path, span)
+    except RuntimeError as error:
+        raise ImageError(f"record {number} is damaged, or has features of other types") from error
+    title = Path(name.tobytes().decode(errors="replace").replace("\0", "")).name.split(".")[0]
+    return (
+        "_".join(filter(None, (f"{number:04}", title))),
+        _volume(x, x_shape, axes, f"X of record {number}"),
+        _volume(y, y_shape, axes, f"Y of record {number}") if masks else None,
+    )
+
+
+def _features(path: Path, span: tuple[int, int]) -> list[Array]:
+    """Each record has a pipeline of its own, since a bad one ends its pipeline."""
     dali = require("nvidia.dali", GPU_REMEDY)
     spec = require("nvidia.dali.tfrecord", GPU_REMEDY)
     features = {
@@ -28,36 +57,18 @@ def read_records(
         "Y_shape": spec.VarLenFeature(spec.int64, 0),
         "fname": spec.FixedLenFeature([], spec.string, ""),
     }
-    index = _index(path)
-    with tempfile.NamedTemporaryFile("w", suffix=".idx") as file:
-        print(*index, sep="\n", file=file, flush=True)
+    with tempfile.NamedTemporaryFile("w", suffix=".idx") as index:
+        print(*span, file=index, flush=True)
         pipeline = dali.Pipeline(1, num_threads=1, device_id=None, prefetch_queue_depth=1)
         with pipeline:
-            read = dali.fn.readers.tfrecord(path=str(path), index_path=file.name, features=features)
+            read = dali.fn.readers.tfrecord(
+                path=str(path), index_path=index.name, features=features
+            )
             pipeline.set_outputs(*(read[name] for name in features))
         pipeline.build()
-    for number in range(len(index)):
-        x, x_shape, y, y_shape, name = (np.array(each[0]) for each in pipeline.run())
-        title = Path(name.tobytes().decode(errors="replace").replace("\0", "")).name.split(".")[0]
-        yield (
-            "_".join(filter(None, (f"{number:04}", title))),
-            _volume(x, x_shape, axes, f"X of record {number}"),
-            _volume(y, y_shape, axes, f"Y of record {number}") if masks else None,
-        )
-
-
-def _index(path: Path) -> list[str]:
-    """The offset and size of each record, which the reader needs."""
-    lines, start, size = list[str](), 0, path.stat().st_size
-    with path.open("rb") as file:
-        while start < size or not lines:
-            file.seek(start)
-            length = int.from_bytes(file.read(8), "little") + _FRAME
-            if start + length > size or length > MAX_RECORD_BYTES:
-                raise ImageError(f"record {len(lines)} is cut short, or the file is compressed")
-            lines.append(f"{start} {length}")
-            start += length
-    return lines
+    found = (np.array(each[0]) for each in pipeline.run())
+    # For an absent feature, DALI gives a scalar of whatever was in memory.
+    return [values if values.ndim else np.empty(0, values.dtype) for values in found]
 
 
 def _volume(values: Array, stated: Array, axes: str, title: str) -> Volume:
