@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kit.api import infer
@@ -49,6 +49,8 @@ class Training:
     folder: Path
     model_dir: Path | None = None
     """None if nothing was exported, and in all but the first of torchrun's processes."""
+    evaluation: Evaluation | None = field(default=None, repr=False, compare=False)
+    """Of the held-out cases, if this process made it."""
 
 
 def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
@@ -74,8 +76,8 @@ def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
         launch(path, config.folder, settings, quiet=quiet)
         return result
     if not isinstance(config, Config):
-        finished = segment.train(config, settings, result.model_dir, quiet=quiet)
-        return result if finished else Training(config.folder)
+        evaluation = segment.train(config, settings, result.model_dir, quiet=quiet)
+        return replace(result, evaluation=evaluation) if evaluation else Training(config.folder)
     from kit.train.fitting import train_folds
 
     if not (record := train_folds(config, settings, quiet=quiet)):
@@ -84,8 +86,9 @@ def train(settings: TrainSettings, *, quiet: bool = False) -> Training:
         write_models([record], result.model_dir, say, overwrite=True)
     say("Evaluating the out-of-fold scores")
     scored = out_of_fold([record])
-    say(write_report(scored, config.folder / "evaluation", config.export.resamples).summary())
-    return result
+    evaluation = write_report(scored, config.folder / "evaluation", config.export.resamples)
+    say(evaluation.summary())
+    return replace(result, evaluation=evaluation)
 
 
 def evaluate(settings: EvaluateSettings, *, quiet: bool = False) -> Evaluation:

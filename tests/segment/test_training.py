@@ -1,6 +1,8 @@
 """Training, evaluating, predicting and exporting, as the commands do them."""
 
 import json
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -13,7 +15,15 @@ from kit.cli import main
 from kit.errors import InputError, RunError
 from kit.train.log import read_log
 from kit.train.segment.record import open_training
-from tests.segment.conftest import config, fit, needs_dali, save, stored, write_shapes
+from tests.segment.conftest import (
+    config,
+    fit,
+    needs_dali,
+    save,
+    stored,
+    write_shapes,
+    write_tfrecord,
+)
 from tests.test_notebooks import pictures, run
 from tests.train.conftest import largest_gap, weights
 
@@ -196,6 +206,42 @@ def test_prediction_writes_stacks_and_loses_only_the_bad_file():
         with pytest.raises(InputError, match="choose another --out"):
             predict(path, data_dir="images", output_dir=output)
     assert np.array_equal(np.load("masks/0.npy"), truth)
+
+
+@needs_dali
+def test_prediction_loses_only_the_bad_records():
+    write_shapes()
+    folder, image = fit(path := config()), np.float32(np.load("images/0.npy"))[None]
+    good = {"X": image, "X_shape": image.shape}
+    twice = {"X": np.concatenate([image, image]), "X_shape": (2, *image.shape[1:])}
+    bad = [
+        good | {"X": b"text"},
+        good | {"X": image * np.nan},
+        good | {"X_shape": (1, 2, 3)},
+        twice,
+    ]
+    write_tfrecord("all.tfrecord", [good, *bad, good, good])
+    os.truncate("all.tfrecord", Path("all.tfrecord").stat().st_size - 9)
+    with pytest.raises(RunError, match="5 of 7 failed"):
+        predict(path, data_dir="all.tfrecord")
+    rows = table(folder / "predictions/predictions.csv")
+    assert [*rows.output.dropna()] == ["all/0000.npy", "all/0005.npy"]
+    causes = ["record 1", "0002: .*NaN", "record 3", "0004 has 2 channel", "record 6 is cut short"]
+    for reason, cause in zip(rows.reason.dropna(), causes, strict=True):
+        assert re.search(f"all.tfrecord: .*{cause}", reason)
+    alone = np.load(predict(path, data_dir="images/0.npy", output_dir="alone") / "0.npy")
+    assert np.array_equal(np.load(folder / "predictions/all/0005.npy").squeeze(), alone)
+
+
+def test_the_notebook_evaluates_again_only_with_other_options():
+    from kit.train.segment.display import Results
+
+    write_shapes()
+    training = train.train(train.TrainSettings(config=str(config())), quiet=True)
+    (report := training.folder / "evaluation/evaluation.json").unlink()
+    assert "dice" in Results(training, train.SegmentSettings()).figures().data
+    assert not report.exists()
+    assert "flip TTA" in Results(training, train.SegmentSettings(tta=True)).figures().data
 
 
 @pytest.mark.parametrize("size", [[8, 8], [4, 8, 8]])

@@ -13,19 +13,21 @@ from kit.train.settings import EvaluateSettings, ExportSettings, PredictSettings
 __all__ = ["evaluate", "export", "is_segmentation", "predict", "read_config", "train"]
 
 
-def train(config: Config, settings: TrainSettings, models: Path | None, *, quiet: bool) -> bool:
-    """Whether this process has evaluated the finished folds, and exported them to `models`."""
+def train(
+    config: Config, settings: TrainSettings, models: Path | None, *, quiet: bool
+) -> Evaluation | None:
+    """None unless this process has evaluated the finished folds, and exported them to `models`."""
     from kit.train.segment import evaluating, exporting, fitting
 
     say = printer(quiet=quiet)
     if not (record := fitting.train_folds(config, settings, quiet=quiet)):
-        return False
+        return None
     say("Evaluating the held-out cases")
     plain = EvaluateSettings(resamples=config.export.resamples)
-    say(evaluating.evaluate(record, plain, say).summary())
+    say((evaluation := evaluating.evaluate(record, plain, say)).summary())
     if models:
         exporting.write_graphs(record, models, say, overwrite=True)
-    return True
+    return evaluation
 
 
 def evaluate(source: str, settings: EvaluateSettings, say: Say) -> Evaluation:

@@ -17,7 +17,7 @@ from kit.train.segment.predicting import TABLE
 from kit.train.segment.record import Case, open_training
 from kit.train.segment.volume import Array
 from kit.train.segment.windows import Predictor
-from kit.train.settings import EvaluateSettings, PredictSettings, SegmentSettings
+from kit.train.settings import EvaluateSettings, PredictSettings, SegmentSettings, WindowSettings
 from kit.train.world import World, choose_device
 
 _CASES_LISTED = 1000
@@ -29,6 +29,8 @@ class Results:
     def __init__(self, training: api.Training, settings: SegmentSettings) -> None:
         self._settings, self._folder = settings, str(training.folder)
         self._windows: dict[str, Any] = {"tta": settings.tta, "overlap": settings.overlap}
+        plain = WindowSettings(**self._windows) == WindowSettings()  # As training evaluates.
+        self._evaluation = training.evaluation if plain else None
         self._arrays = functools.lru_cache(2)(self._predict)
         self._cases: list[Case] = []
         if not settings.benchmark:
@@ -41,7 +43,7 @@ class Results:
             return None
         resamples = self._record.config.export.resamples
         settings = EvaluateSettings(sources=(self._folder,), resamples=resamples, **self._windows)
-        evaluation = api.evaluate(settings, quiet=True)
+        evaluation = self._evaluation or api.evaluate(settings, quiet=True)
         return HTML(display.figures(evaluation).data + display.groups(evaluation).data)
 
     def overlay(self) -> Image | None:
