@@ -1,6 +1,7 @@
 """The kit command as a process of its own, to be killed or starved."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -10,7 +11,12 @@ import psutil
 
 def start(*arguments, **options):
     command = [sys.executable, "-m", "kit", *map(str, arguments), "--device", "cpu"]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    # Tests in a shell's background ignore SIGINT, and the command would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def journalled(out):
