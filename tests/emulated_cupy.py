@@ -75,8 +75,6 @@ cuda = SimpleNamespace(Stream=Stream, Device=Stream, Event=Stream, Memory=Memory
 
 @functools.cache
 def build(code):
-    if not shutil.which("g++"):
-        pytest.skip("no g++")
     launchers = [
         LAUNCHER.format(
             name=name,
@@ -85,8 +83,13 @@ def build(code):
         )
         for name, parameters in re.findall(r"__global__ void (\w+)\(([^)]*)\)", code)
     ]
-    source = PRELUDE + code + "".join(launchers)
-    flags = ["-O2", "-shared", "-fPIC", "-ffp-contract=off", "-xc++", "-"]
+    return compile_library(PRELUDE + code + "".join(launchers), "-ffp-contract=off")
+
+
+def compile_library(source, *options):
+    if not shutil.which("g++"):
+        pytest.skip("no g++")
+    flags = ["-O2", "-shared", "-fPIC", *options, "-xc++", "-"]
     digest = hashlib.sha256(f"{flags}{source}".encode()).hexdigest()
     library = BUILT / f"{digest}.so"  # Workers are new processes, and would each compile it again.
     BUILT.mkdir(parents=True, exist_ok=True)

@@ -1,17 +1,38 @@
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from kit import kernels
+from kit.models.fused import launch
+
+pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def nvcc(folder, package, architecture, options):
+    """What the assembler reports of each kernel."""
+    (folder / "all.cu").write_text(kernels.source(package))
+    command = ["nvcc", "-cubin", f"-arch={architecture}", "-Werror=all-warnings", "-res-usage"]
+    done = subprocess.run(
+        [*command, *options, "all.cu"], cwd=folder, capture_output=True, text=True
+    )
+    assert not done.returncode, done.stderr
+    return done.stderr
+
+
 @pytest.mark.parametrize(
-    ("package", "kernel"), [("kit.decode", b"row_bits"), ("kit.preprocess", b"jpeg_round_trip")]
+    ("package", "kernel"), [("kit.decode", "row_bits"), ("kit.preprocess", "jpeg_round_trip")]
 )
 def test_the_kernels_compile_for_a_t4(tmp_path, package, kernel):
-    (tmp_path / "all.cu").write_text(kernels.source(package))
-    command = ["nvcc", "-cubin", "-arch=sm_75", "-Werror=all-warnings", *kernels.OPTIONS, "all.cu"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    assert kernel in (tmp_path / "all.cubin").read_bytes()
+    assert kernel in nvcc(tmp_path, package, "sm_75", kernels.OPTIONS)
+
+
+def test_two_blocks_of_any_fused_kernel_fit_a_t4(tmp_path):
+    report = nvcc(tmp_path, "kit.models.fused", "sm_75", launch.options(turing=True))
+    assert 2 * max(map(int, re.findall(r"(\d+) bytes smem", report))) <= 64 * 1024
+
+
+def test_the_fused_kernels_compile_for_later_cards(tmp_path):
+    report = nvcc(tmp_path, "kit.models.fused", "sm_80", launch.options(turing=False))
+    assert "expand_5x5_by_2" in report

@@ -124,7 +124,7 @@ class Dispatch:
         self.result.notes.append(f"a worker died ({crash.reason}) and was replaced")
         culprit = seat.holding.get(seat.handling) if seat.handling else None
         # While a library may be to blame, no file is.
-        doubted = seat.tensorrt() if culprit else ()
+        doubted = seat.spare_runners() if culprit else ()
         if not culprit and round(self._deaths) >= UNEXPLAINED_DEATHS:
             doubted = seat.least_missed()
         if doubted:

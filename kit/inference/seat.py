@@ -10,7 +10,7 @@ from kit.cases import Case
 from kit.decode.gpu import GPU_DECODERS
 from kit.inference.link import Launch
 from kit.inference.messages import Crashed, Handling, Key, Plan, Ready, Task, Trying
-from kit.models.runners import TENSORRT_RUNNERS
+from kit.models.runners import TENSORRT_RUNNERS, TORCH_FUSED
 from kit.settings import Settings
 
 START_PATIENCE = 6  # times the hang timeout: compiling and building engines are slow and silent
@@ -79,7 +79,7 @@ class Seat:
             return [f"the GPU ran out of memory, so {change}"]
         if self._trying:
             return self.give_up((self._trying,), f"it ended a worker ({crash.reason})")
-        culprits = self.tensorrt() if crash.in_tensorrt else ()
+        culprits = self._tensorrt() if crash.in_tensorrt else ()
         if crash.out_of_memory:
             culprits = culprits or self._gpu_decoders()
         return self.give_up(culprits, f"a worker died using it ({crash.reason})")
@@ -91,7 +91,11 @@ class Seat:
 
     def least_missed(self) -> tuple[str, ...]:
         """Of the native libraries that `auto` chose and can do without."""
-        return self._gpu_decoders() or self.tensorrt()
+        return self._in_use(TORCH_FUSED) or self._gpu_decoders() or self._tensorrt()
+
+    def spare_runners(self) -> tuple[str, ...]:
+        """The next runners to doubt, of those that others can replace."""
+        return self._in_use(TORCH_FUSED) or self._tensorrt()
 
     def _gpu_decoders(self) -> tuple[str, ...]:
         used = self.history[-1].decoder if self.history else ""
@@ -100,12 +104,15 @@ class Seat:
             return ()
         return GPU_DECODERS  # DALI decodes with nvImageCodec, so they go together.
 
-    def tensorrt(self) -> tuple[str, ...]:
+    def _tensorrt(self) -> tuple[str, ...]:
         """Its runners, if they are in use and others can take their place."""
         settings, ensemble = self.plan.settings, self.plan.ensemble
-        if not (self.history and ensemble and isinstance(settings, Settings)):
+        if not (ensemble and isinstance(settings, Settings)):
             return ()
         if settings.backend != "auto" or any(member.only_engine for member in ensemble.members):
             return ()
-        used = set(self.history[-1].runners.values()) - self.plan.given_up.keys()
-        return tuple(name for name in TENSORRT_RUNNERS if name in used)
+        return self._in_use(*TENSORRT_RUNNERS)
+
+    def _in_use(self, *runners: str) -> tuple[str, ...]:
+        used = self.history[-1].runners.values() if self.history else ()
+        return tuple(name for name in runners if name in used and name not in self.plan.given_up)

@@ -18,7 +18,7 @@ class Scorer(torch.nn.Module):
 
     def __init__(self, member: Member, network: torch.nn.Module) -> None:
         super().__init__()
-        self.network, self._sigmoid = network, member.sigmoid
+        self.network, self.sigmoid = network, member.sigmoid
         for name, values in (("mean", member.mean), ("std", member.std)):
             per_channel = torch.tensor(values).expand(member.channels)
             self.register_buffer(name, per_channel.reshape(1, -1, 1, 1).clone())
@@ -29,7 +29,7 @@ class Scorer(torch.nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         outputs = self.network(self.normalise(images)).float().flatten()
-        return outputs.sigmoid() if self._sigmoid else outputs
+        return outputs.sigmoid() if self.sigmoid else outputs
 
 
 def check_name(network: str, where: str) -> None:

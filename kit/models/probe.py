@@ -57,5 +57,5 @@ def check_runner(run: Runner, batch_size: int, recipe: Recipe, expected: float) 
         if not RUNNER.allows(score, expected):
             raise UnavailableError(
                 f"it scores {score:.4g} on the probe image, where the model scores {expected:.4g} "
-                "in float32 on the CPU"
+                "in float32"
             )

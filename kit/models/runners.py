@@ -6,6 +6,7 @@ from functools import partial
 
 from kit.child import Attempt, Say
 from kit.errors import UnavailableError
+from kit.models import fused
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.models.onnxruntime import open_onnx, open_onnx_gpu
@@ -18,7 +19,7 @@ from kit.models.tta import with_flip
 from kit.models.voting import Runner, Voter
 from kit.settings import Settings
 
-TORCH_GPU, ONNX_GPU = "torch (GPU)", "onnxruntime (GPU)"
+TORCH_FUSED, TORCH_GPU, ONNX_GPU = "torch fused (GPU)", "torch (GPU)", "onnxruntime (GPU)"
 ONNX_CPU, TORCH_CPU = "onnxruntime (CPU)", "torch (CPU)"
 TENSORRT_RUNNERS = tuple(f"{name} (GPU)" for name in library.MODULES)
 
@@ -49,7 +50,8 @@ def candidates(member: Member, settings: Settings, *, on_gpu: bool) -> list[str]
             raise UnavailableError(f"backend {backend} needs an NVIDIA GPU, and none is in use")
         return [tensorrt]
     runners = [tensorrt] * bool(member.onnx or member.engine or library.installed())
-    runners += [TORCH_GPU] * for_torch + [ONNX_GPU] * has_graph
+    fuses = settings.fused and settings.precision == "fp16" and fused.covers(member)
+    runners += [TORCH_FUSED] * fuses + [TORCH_GPU] * for_torch + [ONNX_GPU] * has_graph
     runners = runners * on_gpu + [ONNX_CPU] * has_graph + [TORCH_CPU] * for_torch
     if backend != "auto":
         runners = [runner for runner in runners if runner.startswith(backend)]
@@ -91,9 +93,9 @@ def open_panel(
             return open_torch_cpu(member, folder, recipe, threads)
         if runner == ONNX_GPU:
             return open_onnx_gpu(folder / member.onnx, recipe, settings, reference)
-        if runner == TORCH_GPU:
+        if runner in (TORCH_FUSED, TORCH_GPU):
             gpu = gpu or TorchGpu(settings)
-            return gpu.open(member, folder, recipe)
+            return gpu.open(member, folder, recipe, fused=runner == TORCH_FUSED)
         return engines.open(member, recipe, reference)
 
     voters, runners = [], {}

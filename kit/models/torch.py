@@ -1,8 +1,9 @@
 """Scoring with PyTorch: CUDA graphs on the GPU, float32 on the CPU."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,16 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
-from kit.errors import TORCH_REMEDY, InputError, UnavailableError, describe, require
+from kit.errors import GPU_REMEDY, TORCH_REMEDY, InputError, UnavailableError, describe, require
+from kit.models.fused.launch import Launcher
 from kit.models.layout import in_batches, on_host
 from kit.models.member import Member
+from kit.models.probe import check_runner, probe_image
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
+
+_DEVICE = "cuda"
 
 
 def import_torch(remedy: str = TORCH_REMEDY) -> Any:
@@ -61,25 +66,30 @@ class TorchGpu:
         self.notes: list[str] = []
         self._batch_size, self._compiled = settings.batch_size, settings.compile
         self._half = settings.precision == "fp16"
-        torch.backends.cudnn.allow_tf32 = self._half  # TF32 has only the digits of FP16.
         self._stream = torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()
+        self._graphs: list[Any] = []  # The pool ends with its last graph, even a rejected one.
         self._batches: dict[tuple[int, int, int], Any] = {}
 
     @contextmanager
-    def open(self, member: Member, folder: Path, recipe: Recipe) -> Iterator[tuple[Runner, int]]:
+    def open(
+        self, member: Member, folder: Path, recipe: Recipe, *, fused: bool = False
+    ) -> Iterator[tuple[Runner, int]]:
+        """With `fused`, the member must be one that `kit.models.fused` covers."""
         from kit.models.network import load_scorer
 
         torch = self._torch
+        # TF32 has only the digits of FP16, and the fused path is checked against float32.
+        torch.backends.cudnn.allow_tf32 = self._half and not fused
         try:
-            with torch.cuda.stream(self._stream):
-                scorer = load_scorer(member, folder, recipe, "cuda")
-                for layer in scorer.modules():  # Normalisation layers keep their float32.
-                    if self._half and isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
-                        layer.half()
+            with torch.cuda.stream(self._stream), torch.no_grad():
+                scorer = load_scorer(member, folder, recipe, _DEVICE)
                 size = max(self._batch_size, scorer.network.fewest if member.program else 1)
                 batch = self._batch(size, recipe.height, recipe.width)
-                graph, output = self._capture(scorer, batch, member)
+                if fused:
+                    scorer, run = self._fuse(scorer, batch, recipe)
+                else:
+                    run = self._autocast(scorer, batch, member)
         except torch.OutOfMemoryError as error:
             raise InputError(
                 f"member {member.name}: a batch of {self._batch_size} does not fit the GPU's free "
@@ -87,20 +97,48 @@ class TorchGpu:
             ) from error
         except (RuntimeError, AssertionError) as error:
             raise UnavailableError(f"PyTorch fails on the GPU ({describe(error)})") from error
-        if len(output) != size:
+        yield run, size  # `scorer` lives on here; the graph holds only its addresses.
+
+    def _fuse(self, scorer: Any, batch: Any, recipe: Recipe) -> tuple[Any, Runner]:
+        from kit.models.fused.network import FusedScorer
+
+        fused = FusedScorer(self._launcher, scorer)
+        expected = scorer(self._torch.as_tensor(probe_image(recipe), device=_DEVICE)[None]).item()
+        fused(batch)  # Libraries cannot set themselves up during a capture.
+        run = self._runner(*self._capture(fused, batch), batch)
+        check_runner(run, len(batch), recipe, expected)
+        return fused, run
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        turing = self._torch.cuda.get_device_capability() < (8, 0)
+        return Launcher(require("cupy", GPU_REMEDY), self._stream, turing=turing)
+
+    def _autocast(self, scorer: Any, batch: Any, member: Member) -> Runner:
+        torch = self._torch
+        for layer in scorer.modules():  # Normalisation layers keep their float32.
+            if self._half and isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                layer.half()
+        with torch.autocast(_DEVICE, torch.float16, enabled=self._half, cache_enabled=False):
+            replay, output = self._capture(self._warmed_up(scorer, batch, member), batch)
+        if len(output) != len(batch):
             raise InputError(
-                f"member {member.name} returns {len(output)} values for {size} image(s); "
+                f"member {member.name} returns {len(output)} values for {len(batch)} image(s); "
                 "it must return one score for each"
             )
+        return self._runner(replay, output, batch)
+
+    def _runner(self, replay: Callable[[], None], output: Any, batch: Any) -> Runner:
+        torch, size = self._torch, len(batch)
 
         def run(images: Sequence[Any]) -> NDArray[np.float32]:
             with torch.cuda.stream(self._stream):
-                scores = torch.empty(len(images), device="cuda")
+                scores = torch.empty(len(images), device=_DEVICE)
                 for first in range(0, len(images), size):
                     part = images[first : first + size]
-                    tensors = [torch.as_tensor(image, device="cuda") for image in part]
+                    tensors = [torch.as_tensor(image, device=_DEVICE) for image in part]
                     torch.stack(tensors, out=batch[: len(part)])
-                    graph.replay()
+                    replay()
                     scores[first : first + len(part)] = output[: len(part)]
                 # Sleep, not spin, until it is done: the decoders need the core.
                 done = torch.cuda.Event(blocking=True)
@@ -108,22 +146,20 @@ class TorchGpu:
                 done.synchronize()
                 return scores.cpu().numpy()
 
-        yield run, size  # `scorer` lives on here; the graph holds only its addresses.
+        return run
 
     def _batch(self, count: int, height: int, width: int) -> Any:
         if (shape := (count, height, width)) not in self._batches:
-            self._batches[shape] = self._torch.zeros(shape, dtype=self._torch.uint8, device="cuda")
+            self._batches[shape] = self._torch.zeros(shape, dtype=self._torch.uint8, device=_DEVICE)
         return self._batches[shape]
 
-    def _capture(self, scorer: Any, batch: Any, member: Member) -> tuple[Any, Any]:
-        torch = self._torch
-        autocast = torch.autocast("cuda", torch.float16, enabled=self._half, cache_enabled=False)
-        with torch.no_grad(), autocast:
-            forward = self._warmed_up(scorer, batch, member)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
-                output = forward(batch)
-        return graph, output
+    def _capture(self, forward: Any, batch: Any) -> tuple[Callable[[], None], Any]:
+        """What scores the batch again, and where it puts the scores."""
+        graph = self._torch.cuda.CUDAGraph()
+        with self._torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+            output = forward(batch)
+        self._graphs.append(graph)
+        return graph.replay, output
 
     def _warmed_up(self, scorer: Any, batch: Any, member: Member) -> Any:
         torch = self._torch

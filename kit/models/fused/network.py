@@ -1,0 +1,31 @@
+"""A whole EfficientNet in fused kernels. Importing this module loads PyTorch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kit.models.fused.launch import Launcher
+from kit.models.fused.layers import Block, Projection, Stem
+from kit.models.network import Scorer
+
+
+class FusedScorer:
+    """Scores as a float32 `scorer` does. From the pooling on it is that scorer, in float32."""
+
+    def __init__(self, launch: Launcher, scorer: Scorer) -> None:
+        network = scorer.network
+        self._layers: list[Callable[[Tensor], Tensor]] = [
+            Stem(launch, network.conv_stem, network.bn1, scorer.mean, scorer.std),
+            *(Block(launch, block) for stage in network.blocks for block in stage),
+            Projection(launch, network.conv_head, network.bn2, head=True),
+        ]
+        self._classify = torch.nn.Sequential(network.global_pool, network.classifier)
+        self._sigmoid = scorer.sigmoid
+
+    def __call__(self, images: Tensor) -> Tensor:
+        features = images.contiguous()
+        for layer in self._layers:
+            features = layer(features)
+        outputs = self._classify(features.permute(0, 3, 1, 2).float()).flatten()
+        return outputs.sigmoid() if self._sigmoid else outputs

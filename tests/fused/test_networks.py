@@ -1,0 +1,62 @@
+"""Whole networks with ImageNet weights, on the real images."""
+
+import os
+
+import numpy as np
+import pytest
+
+import kit
+from kit.models import fused
+from kit.models.member import Member
+
+torch = pytest.importorskip("torch")
+timm = pytest.importorskip("timm")
+
+from kit.models.fused.network import FusedScorer  # noqa: E402
+from kit.models.network import Scorer  # noqa: E402
+
+FULL_SIZE = os.environ.get("KIT_FUSED_NETWORKS", "").split()
+RGB = {"channels": 3, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def test_the_networks_that_are_covered():
+    names = [*timm.list_models("*net*"), *timm.models.get_deprecated_models("efficientnet")]
+    names += ["tf_efficientnet_b5.ns_jft_in1k", "efficientnet_b0_gn.untrained"]
+    covered = {n for n in names if fused.covers(Member(name="a", weights="a", network=n))}
+    plain = {f"{tf}efficientnet_b{n}" for tf in ("", "tf_") for n in range(6)}
+    aliases = {f"tf_efficientnet_b{n}_{tag}" for n in range(6) for tag in ("ap", "ns")}
+    aliases |= {"efficientnet_b2a", "efficientnet_b3a", "tf_efficientnet_b5.ns_jft_in1k"}
+    assert plain <= covered <= plain | aliases
+
+
+def fitted(name, images):
+    """Its classifier is solved for scores from 0.1 to 0.9, where a sigmoid hides no error."""
+    try:
+        network = timm.create_model(name, pretrained=True, num_classes=1).requires_grad_(False)
+    except OSError:
+        pytest.skip("the model hub is out of reach")
+    scorer = Scorer(Member(name="a", weights="a", network=name, **RGB), network).eval()
+    maps = (network.forward_features(scorer.normalise(image[None])) for image in images)
+    pooled = torch.cat([network.global_pool(one) for one in maps])
+    weight = (pooled - pooled.mean(0)).pinverse(1e-4) @ torch.linspace(0.1, 0.9, 8).logit()
+    network.classifier.weight[:], network.classifier.bias[:] = weight, -pooled.mean(0) @ weight
+    return scorer, network.classifier(pooled).sigmoid().flatten()
+
+
+@pytest.fixture(scope="module")
+def images(mammograms):
+    recipe = kit.Recipe() if FULL_SIZE else kit.Recipe(height=70, width=45)
+    return torch.tensor(np.stack([kit.prepare_image(path, recipe) for path in mammograms]))
+
+
+@pytest.mark.parametrize(
+    "kernels", ["emulated", pytest.param("real", marks=pytest.mark.gpu)], indirect=True
+)
+@pytest.mark.parametrize("name", FULL_SIZE or ["tf_efficientnet_b0.ns_jft_in1k"])
+def test_scores_are_within_a_hundredth(kernels, images, name):
+    launch, device = kernels
+    scorer, expected = fitted(name, images)
+    assert expected.max() - expected.min() > 0.7
+    scores = FusedScorer(launch, scorer.to(device))(images.to(device)).cpu()
+    print(f"{name}: off by {(scores - expected).abs().max():.2g}")
+    assert scores.numpy() == pytest.approx(expected.numpy(), abs=0.01)

@@ -1,0 +1,90 @@
+"""Choosing the fused kernels, proving them on the probe, and doing without them."""
+
+import sys
+from contextlib import ExitStack, nullcontext
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+import kit
+from kit.inference.dispatch import Dispatch
+from kit.inference.messages import Crashed, Ready, Task
+from kit.inference.plans import plan_workers
+from kit.inference.seat import Seat
+from kit.models import torch as runner
+from kit.models.member import Member
+from kit.models.runners import TORCH_FUSED, TORCH_GPU, candidates
+from tests.fused import emulator
+from tests.models.test_torch import RGB, images, panel, torch, write_member
+
+
+def replayed_in_python(self, forward, batch):
+    output = forward(batch)
+    return lambda: output.copy_(forward(batch)), output
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def opened(request, monkeypatch, tmp_path):
+    """Opens members with FUSED. Emulated, PyTorch has no streams and no graphs."""
+    if request.param == "emulated":
+        monkeypatch.setitem(sys.modules, "cupy", emulator)
+        monkeypatch.setattr(runner, "_DEVICE", "cpu")
+        monkeypatch.setattr(runner.TorchGpu, "_capture", replayed_in_python)
+        cuda = Mock(stream=nullcontext, get_device_capability=lambda: (9, 0))
+        monkeypatch.setattr(runner, "import_torch", lambda: WithCuda(cuda))
+    settings = {"backend": "torch", "fused": True, "compile": False, "batch_size": 2}
+    with ExitStack() as stack:
+        yield lambda *members: panel(stack, tmp_path, list(members), on_gpu=True, **settings)
+
+
+class WithCuda:
+    def __init__(self, cuda):
+        self.cuda = cuda
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+
+def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_path, monkeypatch):
+    from kit.models.fused import weights
+
+    wrong, right = (
+        write_member(tmp_path, name, "efficientnet_b0", **keys)
+        for name, keys in (("wrong", {}), ("right", RGB))
+    )
+    stem = weights.stem
+    monkeypatch.setattr(
+        weights, "stem", lambda conv, *rest: stem(conv, *rest) * (-1, 1)[conv.in_channels == 3]
+    )
+    result = opened(wrong[0], right[0])
+    assert result.runners == {"wrong": TORCH_GPU, "right": TORCH_FUSED}
+    (note,) = result.notes
+    assert note.startswith(f"not using {TORCH_FUSED} for wrong: it scores") and "probe" in note
+    (voter,) = (voter for voter in result.voters if voter.member.name == "right")
+    np.testing.assert_allclose(voter.run(images(3)), right[1][:3], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("network", "settings", "first"),
+    [
+        ("efficientnet_b3", {"fused": True}, TORCH_FUSED),
+        ("efficientnet_b3", {}, TORCH_GPU),
+        ("efficientnet_b3", {"fused": True, "precision": "fp32"}, TORCH_GPU),
+        ("efficientnet_b3_pruned", {"fused": True}, TORCH_GPU),
+    ],
+)
+def test_when_they_are_tried(network, settings, first):
+    member = Member(name="a", weights="a.pth", network=network)
+    settings = kit.Settings(backend="torch", device="gpu", **settings)
+    assert candidates(member, settings, on_gpu=True) == [*dict.fromkeys([first, TORCH_GPU])]
+
+
+def test_they_are_blamed_for_a_death_before_any_file_is():
+    (plan,) = plan_workers(kit.Settings(device="cpu"), kit.Recipe(), None)
+    seat, case = Seat(plan, Mock(), Mock()), Mock(key=("p", "i"))
+    seat.take_note(Mock(Ready, runners={"a": TORCH_FUSED}))
+    seat.holding, seat.handling = {case.key: case}, case.key
+    work = Dispatch(Task("score"), [], len)
+    work.handle(seat, Crashed("SIGSEGV"))
+    assert seat.plan.given_up.keys() == {TORCH_FUSED} and not work.result.outcomes
