@@ -26,6 +26,7 @@ from kit.preprocess.recipe import Recipe
 from kit.settings import BenchSettings
 
 FORMAT = 1
+_IMAGES_ALONE = 16
 _PHASES = {
     "decode": ("Bare decoding", Task("decode")),
     "prepare": ("DICOM to model input", Task("prepare")),
@@ -74,6 +75,10 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
             result = _checked(crew.run(task, cases))
             figures[name] = _figures(task, result, ensemble, len(plans)) | memory.take_peaks()
             print(_line(title, figures[name]), flush=True)
+        if ensemble:
+            figures["milliseconds_alone"] = alone = _alone(crew, warm_up[:_IMAGES_ALONE], ensemble)
+            for name, milliseconds in alone.items():
+                print(f"{name + ' alone':<26}{milliseconds:7.2f} ms an image")
     write_atomically(output / "bench.json", json.dumps(figures, indent=2).encode())
     return figures
 
@@ -94,6 +99,15 @@ def _ensemble(settings: BenchSettings, cases: list[Case], stack: ExitStack) -> E
         print(f"Models are not timed: {error}")
         return None
     return read_ensemble(folder)
+
+
+def _alone(crew: Crew, cases: list[Case], ensemble: Ensemble) -> dict[str, float]:
+    result = crew.run(Task("time"), cases)
+    if result.error:
+        raise RunError(f"cannot time the members: {result.error}")
+    good = sum(outcome.status != "failed" for outcome in result.outcomes.values())
+    names = [member.name for member in ensemble.members]
+    return {name: 1000 * result.stage_seconds[name] / good for name in names} if good else {}
 
 
 def _checked(result: Pass) -> Pass:

@@ -73,7 +73,8 @@ class Ready:
 class Task:
     """One pass over some cases."""
 
-    goal: Literal["decode", "prepare", "score"]
+    goal: Literal["decode", "prepare", "score", "time"]
+    """`time` runs each member alone, and reports its seconds as a stage with its name."""
     early_stop: bool = False
     folder: Path | None = None
     """Where prepared images are saved, if anywhere."""

@@ -1,6 +1,7 @@
 """One worker process: it sets up once, then carries out tasks until it is stopped."""
 
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -119,6 +120,8 @@ class Worker:
             yield from self._score(task)
         elif task.goal == "prepare":
             yield from self._prepare(task)
+        elif task.goal == "time":
+            yield self._time(task)
         else:
             for cases in self._loader.decode_only(self._chunks()):
                 yield [Outcome(case.key, "skipped", "only decoded") for case in cases]
@@ -189,6 +192,18 @@ class Worker:
             return np.concatenate(scores)
 
         return replace(voter, run=run)
+
+    def _time(self, task: Task) -> list[Outcome]:
+        """All are decoded first, and copies of each fill a batch, so only the model is timed."""
+        pairs = [pair for batch in self._batches(task, self._plan.recipes) for pair in batch]
+        self._clock.take()
+        for voter in map(self._beating, self._panel.voters):
+            start = time.perf_counter()
+            for _, loaded in pairs:
+                if not loaded.error:
+                    voter.run([loaded.images[voter.recipe]] * voter.batch_size)
+            self._clock.add({voter.member.name: (time.perf_counter() - start) / voter.batch_size})
+        return [self._outcome(task, *pair) for pair in pairs]
 
     def _prepare(self, task: Task) -> Iterator[list[Outcome]]:
         # A saved JPEG is the round trip, so it must not be applied beforehand as well.
