@@ -22,6 +22,8 @@ from kit.devices import visible_gpus
 from kit.errors import GPU_REMEDY, TORCH_REMEDY, KitError, UnavailableError, require
 from kit.models.member import Member
 from kit.models.onnxruntime import open_onnx, open_onnx_gpu
+from kit.models.probe import RUNNER, probe_image
+from kit.models.runners import ONNX_CPU, ONNX_GPU, TORCH_CPU, TORCH_FUSED, TORCH_GPU
 from kit.models.tensorrt import library
 from kit.models.tensorrt.provider import EngineProvider
 from kit.models.tensorrt.trial import TRIAL_RECIPE, write_trial
@@ -46,10 +48,11 @@ def doctor() -> bool:
         *(("decoder", name, "", _cpu_decoder) for name in cpu.CPU_DECODERS),
         ("kernels", "cupy", GPU_REMEDY, _kernels),
         ("runner", library.choose("auto"), library.REMEDY, _tensorrt),
-        ("runner", "torch (GPU)", TORCH_REMEDY, _torch),
-        ("runner", "onnxruntime (GPU)", "pip install onnxruntime-gpu", _onnxruntime_gpu),
-        ("runner", "onnxruntime (CPU)", "", _onnxruntime),
-        ("runner", "torch (CPU)", "", _torch),
+        ("runner", TORCH_FUSED, GPU_REMEDY.replace(".[gpu", ".[torch,gpu"), _fused),
+        ("runner", TORCH_GPU, TORCH_REMEDY, _torch),
+        ("runner", ONNX_GPU, "pip install onnxruntime-gpu", _onnxruntime_gpu),
+        ("runner", ONNX_CPU, "", _onnxruntime),
+        ("runner", TORCH_CPU, "", _torch),
     ]
     working = set()
     with tempfile.TemporaryDirectory(prefix="kit-doctor-") as folder:
@@ -144,7 +147,7 @@ def _torch(name: str, folder: Path) -> str:
     save_file(create_network(member).state_dict(), folder / member.weights)
     with open_torch_cpu(member, folder, recipe, threads=2) as (run, _):
         (expected,) = run(images)
-    if "GPU" not in name:
+    if name == TORCH_CPU:
         return f"PyTorch {torch.__version__}, float32"
     gpu = TorchGpu(Settings(batch_size=2))
     with gpu.open(member, folder, recipe) as (run, _):
@@ -152,3 +155,27 @@ def _torch(name: str, folder: Path) -> str:
     if not abs(score - expected) <= 0.01:
         raise UnavailableError(f"it scores {score} where the CPU scores {expected}")
     return "; ".join(["FP16 agrees with the CPU", *(gpu.notes or ["compiling works"])])
+
+
+def _fused(_: str, folder: Path) -> str:
+    torch = import_torch()
+    from safetensors.torch import save_file
+
+    from kit.models.network import Scorer, create_network
+
+    member = Member(name="trial", weights="fused.safetensors", network="efficientnet_b0")
+    recipe = Recipe(64, 64)
+    images = [np.rot90(probe_image(recipe), turns) // (turns + 1) for turns in range(4)]
+    torch.manual_seed(0)
+    scorer, batch = Scorer(member, create_network(member)), torch.from_numpy(np.stack(images))
+    with torch.no_grad():
+        # As created, it gives every image one score, and its classifier magnifies rounding.
+        torch.optim.swa_utils.update_bn([batch], scorer)
+        scorer.network.classifier.weight /= 10
+        expected = scorer.eval()(batch).numpy()
+    save_file(scorer.network.state_dict(), folder / member.weights)
+    with TorchGpu(Settings(batch_size=2)).open(member, folder, recipe, fused=True) as (run, _size):
+        scores = run(list(batch.numpy()))
+    if not all(map(RUNNER.allows, scores, expected)):
+        raise UnavailableError(f"it scores {scores} where the CPU scores {expected}")
+    return "an EfficientNet agrees with the CPU"

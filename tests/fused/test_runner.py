@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import kit
+from kit import doctor
+from kit.errors import UnavailableError
 from kit.inference.dispatch import Dispatch
 from kit.inference.messages import Crashed, Ready, Task
 from kit.inference.plans import plan_workers
@@ -63,6 +65,17 @@ def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_
     assert note.startswith(f"not using {TORCH_FUSED} for wrong: it scores") and "probe" in note
     (voter,) = (voter for voter in result.voters if voter.member.name == "right")
     np.testing.assert_allclose(voter.run(images(3)), right[1][:3], atol=0.01)
+
+
+@pytest.mark.usefixtures("opened")
+def test_the_doctor_tells_right_kernels_from_wrong_ones(tmp_path, monkeypatch):
+    from kit.models.fused import weights
+
+    assert "agrees" in doctor._fused(TORCH_FUSED, tmp_path)
+    stem = weights.stem
+    monkeypatch.setattr(weights, "stem", lambda *arguments: -stem(*arguments))
+    with pytest.raises(UnavailableError, match="it scores"):
+        doctor._fused(TORCH_FUSED, tmp_path)
 
 
 @pytest.mark.parametrize(
