@@ -28,15 +28,15 @@ static float2 unpack(Pair pair) {
 static Pair times(Pair a, Pair b) {
   return pack(unpack(a).x * unpack(b).x, unpack(a).y * unpack(b).y);
 }
-static float power_of_two(float x) { return exp2f(x); }
-static float reciprocal(float x) { return 1 / x; }
+static float fast_tanh(float x) { return 2 / (1 + expf(-2 * x)) - 1; }
 
-enum State { READY, AT_MMA, AT_BARRIER, DONE };
+enum State { READY, AT_MMA, AT_SHUFFLE, AT_BARRIER, DONE };
 static struct Fibre {
   void* resume[5];
   State state;
   float* sums;
   Pair a[4], b[2];
+  double offered;
   bool started;
   alignas(16) char stack[1 << 15];
 } fibres[1024];
@@ -54,15 +54,29 @@ static void pause_as(State state) {
 
 static void __syncthreads() { pause_as(AT_BARRIER); }
 
+static void __syncwarp() { pause_as(AT_SHUFFLE); }
+
+template <typename T>
+static T __shfl_sync(unsigned, T value, int lane) {
+  fibres[threadIdx.x].offered = value;
+  __syncwarp();
+  value = fibres[threadIdx.x / 32 * 32 + lane].offered;
+  __syncwarp();
+  return value;
+}
+
+static float __shfl_xor_sync(unsigned mask, float value, int other) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ other);
+}
+
 static void multiply(float* sums, Pair a0, Pair a1, Pair a2, Pair a3, Pair b0, Pair b1) {
   Fibre& self = fibres[threadIdx.x];
   self.sums = sums;
   self.a[0] = a0, self.a[1] = a1, self.a[2] = a2, self.a[3] = a3, self.b[0] = b0, self.b[1] = b1;
   pause_as(AT_MMA);
 }
-#if TURING
 static void mma8(float (&sums)[4], Pair a0, Pair a1, Pair b) { multiply(sums, a0, a1, 0, 0, b, 0); }
-#else
+#if !TURING
 #define mma16 multiply
 #endif
 
@@ -110,18 +124,18 @@ __attribute__((noipa)) static void start(Fibre& fibre) {
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-// Runs a warp to a barrier or its end. False if only some lanes reach a tensor core instruction.
+// Runs a warp to a barrier or its end. False if only some lanes reach an instruction for them all.
 static bool advance(int first) {
   for (;;) {
-    int at_mma = 0;
+    int at_mma = 0, at_shuffle = 0;
     for (threadIdx.x = first; threadIdx.x < first + 32u; threadIdx.x++) {
       Fibre& fibre = fibres[threadIdx.x];
       if (fibre.state == DONE) continue;
       fibre.started ? transfer(scheduler, fibre.resume) : start(fibre);
-      at_mma += fibre.state == AT_MMA;
+      at_mma += fibre.state == AT_MMA, at_shuffle += fibre.state == AT_SHUFFLE;
     }
-    if (at_mma < 32) return !at_mma;
-    finish_mma(fibres + first);
+    if (at_mma == 32) finish_mma(fibres + first);
+    else if (at_shuffle < 32) return !at_mma && !at_shuffle;
   }
 }
 

@@ -8,7 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 
-from kit.models.fused.layers import Block, Projection, Stem  # noqa: E402
+from kit.models.fused.layers import Block, Head, Stem  # noqa: E402
 
 # Only a stride of 2 is padded differently in a tf_ network.
 NETWORKS = [*(f"efficientnet_b{n}" for n in range(6)), "tf_efficientnet_b0"]
@@ -100,7 +100,7 @@ def test_the_head(kernels):
     launch, device = kernels
     network = skeleton("efficientnet_b2")
     reference, inputs = filled(network.conv_head, network.bn2), features(352, 13, 11)
-    fused = Projection(launch, *copy.deepcopy(reference).to(device), head=True)
+    fused = Head(launch, *copy.deepcopy(reference).to(device))
     assert_agrees(fused(inputs.to(device)), reference(inputs.permute(0, 3, 1, 2).float()))
 
 

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from kit.models.fused import weights
 from kit.models.fused.launch import Launcher
 
-_EXPANDED_CHUNK = 48
+_EXPANDED_CHUNK, _TILE_COLUMNS = 48, 16
+GROUP = lambda channels: 32 if channels <= 32 else 64
 
 
 def _geometry(conv: nn.Conv2d, inputs: Tensor) -> tuple[int, int, int, int]:
@@ -44,26 +45,19 @@ class Stem:
         return output
 
 
-class Projection:
-    """A 1x1 convolution: a block's, after its gates, or the head's, with SiLU."""
+class Head:
+    """The last convolution, with its SiLU."""
 
-    def __init__(
-        self, launch: Launcher, conv: nn.Conv2d, norm: nn.BatchNorm2d, *, head: bool = False
-    ) -> None:
+    def __init__(self, launch: Launcher, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
         self._launch, self._channels = launch, conv.out_channels
-        self._group = 32 if self._channels <= 32 else 64
-        self._kernel = f"{'head' if head else 'project'}_{self._group}"
-        self._weights = weights.pointwise(conv, norm, self._group)
+        self._weights = weights.widening(conv, norm, 64)
 
-    def __call__(
-        self, inputs: Tensor, gates: Tensor | None = None, residual: Tensor | None = None
-    ) -> Tensor:
+    def __call__(self, inputs: Tensor) -> Tensor:
         images, height, width, channels = inputs.shape
         output = inputs.new_empty((images, height, width, self._channels))
-        grid = ceil(self._channels / self._group) * ceil(height * width / 128), images
-        source = inputs, height * width, channels // 8, gates
-        target = residual, output, self._channels // 8
-        self._launch(self._kernel, grid, 128, *source, *self._weights, *target)
+        groups, source = self._channels // 64, (inputs, height * width, channels // 8)
+        grid = groups * ceil(height * width / 128), images
+        self._launch("head", grid, 128, *source, *self._weights, output, groups)
         return output
 
 
@@ -72,39 +66,53 @@ class Block:
 
     def __init__(self, launch: Launcher, block: nn.Module) -> None:
         self._launch, self._conv, self._skip = launch, block.conv_dw, block.has_skip
+        size, stride = self._conv.kernel_size[0], self._conv.stride[0]
+        self._channels, self._rows = self._conv.out_channels, launch.tile_rows[size, stride]
         self._expansion: tuple[Tensor | None, ...] = None, None
         if hasattr(block, "conv_pwl"):
-            size, stride = self._conv.kernel_size[0], self._conv.stride[0]
             self._kernel, self._chunk = f"expand_{size}x{size}_by_{stride}", _EXPANDED_CHUNK
-            self._expansion = weights.pointwise(block.conv_pw, block.bn1, self._chunk)
-            norm, projection = block.bn2, (block.conv_pwl, block.bn3)
+            self._expansion = weights.widening(block.conv_pw, block.bn1, self._chunk)
+            norm, last, last_norm = block.bn2, block.conv_pwl, block.bn3
         else:
-            self._chunk = self._conv.out_channels
-            self._kernel = f"separable_{self._chunk}"
-            norm, projection = block.bn1, (block.conv_pw, block.bn2)
+            self._kernel, self._chunk = f"separable_{self._channels}", self._channels
+            norm, last, last_norm = block.bn1, block.conv_pw, block.bn2
         self._filters = weights.depthwise(self._conv, norm)
-        self._reduce, self._restore = map(
-            weights.dense, (block.se.conv_reduce, block.se.conv_expand)
-        )
-        self._project = Projection(launch, *projection)
+        self._squeeze = weights.squeeze(block.se.conv_reduce)
+        self._excite = weights.excite(block.se.conv_expand)
+        self._outputs, self._group = last.out_channels, GROUP(last.out_channels)
+        self._projection = weights.projection(last, last_norm, self._group)
+        # For each size of batch. Every call leaves them zeroed, and the first is never captured.
+        self._totals: dict[int, Tensor] = {}
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        convolved, totals = self._depthwise(inputs)
-        images, height, width, channels = convolved.shape
-        gates = inputs.new_empty((images, channels))
-        sizes = height * width, channels, self._reduce.shape[1]
-        self._launch("excite", (images,), 1024, totals, *sizes, self._reduce, self._restore, gates)
-        return self._project(convolved, gates, inputs if self._skip else None)
+        images, (height, width, *_) = len(inputs), _geometry(self._conv, inputs)
+        if images not in self._totals:
+            self._totals[images] = inputs.new_zeros((images, self._channels), dtype=torch.int64)
+        planes = self._depthwise(inputs, self._totals[images])
+        gates = self._gates(self._totals[images], height * width)
+        output = inputs.new_empty((images, height, width, self._outputs))
+        grid = ceil(self._outputs / self._group) * ceil(height * width / 128), images
+        source = planes, height * width, self._channels // 8, gates
+        target = inputs if self._skip else None, output, self._outputs // 8
+        self._launch(f"project_{self._group}", grid, 128, *source, *self._projection, *target)
+        return output
 
-    def _depthwise(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _depthwise(self, inputs: Tensor, totals: Tensor) -> Tensor:
         height, width, *padding = _geometry(self._conv, inputs)
-        images, channels, stride = len(inputs), self._conv.out_channels, self._conv.stride[0]
-        output = inputs.new_empty((images, height, width, channels))
-        totals = inputs.new_zeros((images, channels), dtype=torch.int64)
-        chunks = channels // self._chunk
-        rows, columns = (8 if self._launch.turing else 16) // stride, 16 // stride  # As in `Tile`.
-        grid = chunks * ceil(width / columns), ceil(height / rows), images
+        images, chunks = len(inputs), self._channels // self._chunk
+        planes = inputs.new_empty((images, self._channels // 8, ceil(height * width / 32) * 32, 8))
+        grid = chunks * ceil(width / _TILE_COLUMNS), images, ceil(height / self._rows)
         source = inputs, *inputs.shape[1:3], inputs.shape[3] // 8, *padding, *self._expansion
-        target = output, height, width, chunks, totals
-        self._launch(self._kernel, grid, 4 * self._chunk, *source, self._filters, *target)
-        return output, totals
+        target = planes, height, width, chunks, totals
+        self._launch(self._kernel, grid, 4 * self._chunk, *source, *self._filters, *target)
+        return planes
+
+    def _gates(self, totals: Tensor, pixels: int) -> Tensor:
+        (images, channels), units = totals.shape, len(self._squeeze.bias)
+        hidden = totals.new_empty((images, units), dtype=torch.float32)
+        gates = totals.new_empty((images, channels), dtype=torch.float16)
+        source = totals, pixels, channels, units
+        self._launch("squeeze", (ceil(units / 8), images), 256, *source, *self._squeeze, hidden)
+        source = hidden, channels // 2, units, *self._excite
+        self._launch("excite", (ceil(channels / 64), images), 256, *source, gates, totals)
+        return gates

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kit.models.fused.launch import Launcher
-from kit.models.fused.layers import Block, Projection, Stem
+from kit.models.fused.layers import Block, Head, Stem
 from kit.models.network import Scorer
 
 
@@ -18,7 +18,7 @@ class FusedScorer:
         self._layers: list[Callable[[Tensor], Tensor]] = [
             Stem(launch, network.conv_stem, network.bn1, scorer.mean, scorer.std),
             *(Block(launch, block) for stage in network.blocks for block in stage),
-            Projection(launch, network.conv_head, network.bn2, head=True),
+            Head(launch, network.conv_head, network.bn2),
         ]
         self._classify = torch.nn.Sequential(network.global_pool, network.classifier)
         self._sigmoid = scorer.sigmoid

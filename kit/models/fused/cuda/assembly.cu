@@ -27,13 +27,8 @@ __device__ Pair times(Pair a, Pair b) {
   return a;
 }
 
-__device__ float power_of_two(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-__device__ float reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+__device__ float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

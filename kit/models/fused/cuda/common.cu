@@ -1,4 +1,5 @@
-// What the kernels share. A feature map is (images, height, width, channels) in FP16.
+// What the kernels share. Feature maps are FP16. Between blocks they are (images, height, width,
+// channels). Inside a block they are planar: (images, octets, height * width, 8 channels).
 
 // Eight channels of one pixel: the unit of every wide load and store.
 struct __align__(16) Octet {
@@ -8,10 +9,13 @@ struct __align__(16) Octet {
 // Squeeze sums are integers in these units, so the order of their additions cannot move a score.
 constexpr float SUM_UNITS = 1 << 20;
 
-__device__ float sigmoid(float x) { return reciprocal(1 + power_of_two(x * -1.44269504f)); }
+// The pixels from one plane to the next. Nothing writes the spare ones, and no result needs them.
+__device__ int plane_size(int pixels) { return (pixels + 31) / 32 * 32; }
 
-__device__ float silu(float x) { return x * sigmoid(x); }
+// SiLU of 2 * half. `weights.py` halves the weights of the layers that end in it.
+__device__ float silu(float half) { return half + half * fast_tanh(half); }
 
+constexpr int EXPAND_UNROLL = EU, PROJECT_UNROLL = PU;
 #if TURING
 __device__ void mma16(float (&sums)[4], Pair a0, Pair a1, Pair a2, Pair a3, Pair b0, Pair b1) {
   mma8(sums, a0, a1, b0);
@@ -19,63 +23,54 @@ __device__ void mma16(float (&sums)[4], Pair a0, Pair a1, Pair a2, Pair a3, Pair
 }
 #endif
 
-// A 1x1 convolution of 32 pixels to a group of 8 * PAIRS channels, by one warp.
+// A 1x1 convolution and SiLU, from 32 pixels of a map between blocks to a group of 16 * TILES
+// channels, by one warp.
 //
-// Lane L works on the pixels L / 4 + 8 * row, for rows 0 to 3. It reads every fourth octet of
-// them, and ends with PAIRS consecutive pairs of their outputs, from pair PAIRS * (L % 4) on.
-// That is not the order of channels that the instruction has in mind, but `weights.py` puts the
-// weights in the same one, so operands go straight from memory to the tensor cores.
-template <int PAIRS>
-struct Pointwise {
-  float sums[2][PAIRS][4];
+// Lane L reads every fourth octet of the pixels L / 4 + 8 * run, for runs 0 to 3. That is not the
+// order of channels that the instruction has in mind, but `weights.py` puts the weights in the same
+// one, so operands go straight from memory to the tensor cores. `store` gets a pixel of the 32, a
+// pair of the group, and their value.
+template <int TILES, typename Store>
+__device__ void widen(const Octet* __restrict__ image, int own_pixel, int octets,
+                      const Octet* __restrict__ weights, const float2* __restrict__ bias, int group,
+                      Store store) {
+  int lane = threadIdx.x % 32, left = octets - lane % 4;
+  const Octet* pixels[4];
+#pragma unroll
+  for (int run = 0; run < 4; run++)
+    pixels[run] = image + (__shfl_sync(~0u, own_pixel * octets, lane / 4 + 8 * run) + lane % 4);
+  weights += group * ((octets + 3) / 4) * TILES * 64 + lane;
+  bias += group * TILES * 8 + lane / 4;
 
-  __device__ Pointwise(const float2* bias, int group) {
+  float sums[TILES][4][4];
 #pragma unroll
-    for (int pair = 0; pair < PAIRS; pair++) {
-      float2 start = bias[(4 * group + threadIdx.x % 4) * PAIRS + pair];
+  for (int i = 0; i < 4 * TILES; i++) {
+    float(&sum)[4] = sums[i / 4][i % 4];
+    sum[0] = sum[1] = bias[i / 4 * 8].x, sum[2] = sum[3] = bias[i / 4 * 8].y;
+  }
+  Octet b[4] = {};  // Past the last channel the weights are zero, so any finite input will do.
+  auto step = [&](int first) {
 #pragma unroll
-      for (int half = 0; half < 2; half++) {
-        sums[half][pair][0] = sums[half][pair][2] = start.x;
-        sums[half][pair][1] = sums[half][pair][3] = start.y;
+    for (int run = 0; run < 4; run++)
+      if (first < left) b[run] = pixels[run][first];
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) {
+      Octet a = weights[(first / 2 * TILES + i) * 32];
+#pragma unroll
+      for (int run = 0; run < 4; run++) {
+        const Pair* half = b[run].pairs + i / TILES * 2;
+        mma16(sums[i % TILES][run], a.pairs[0], a.pairs[1], a.pairs[2], a.pairs[3], half[0], half[1]);
       }
     }
-  }
+  };
+  step(0);  // Apart, so that it reads the bias where it is.
+#pragma unroll EXPAND_UNROLL
+  for (int first = 4; first < octets; first += 4) step(first);
 
-  // `pixels` are offsets into `image`. With GATED, each channel is first multiplied by its `gate`.
-  template <bool GATED>
-  __device__ void add(const Octet* __restrict__ image, const int (&pixels)[4], int octets,
-                      const Octet* gate, const Octet* __restrict__ weights, int group) {
-    int step = 0, steps = (octets + 3) / 4;
-    weights += group * steps * PAIRS * 32 + threadIdx.x % 32;
-#pragma unroll(GATED ? 2 : 1)  // The expansion has no registers to spare.
-    do {
-      // Past the last channel the weights are zero, so any finite input will do.
-      int octet = min(4 * step + (int)threadIdx.x % 4, octets - 1);
-      Octet a[4];
 #pragma unroll
-      for (int row = 0; row < 4; row++) a[row] = image[pixels[row] + octet];
-      if (GATED) {
-        Octet scale = gate[octet];
-#pragma unroll
-        for (int i = 0; i < 16; i++)
-          a[i / 4].pairs[i % 4] = times(a[i / 4].pairs[i % 4], scale.pairs[i % 4]);
-      }
-#pragma unroll
-      for (int pair = 0; pair < PAIRS; pair++) {
-        Octet b = weights[pair * 32];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-          const Pair *upper = a[i % 2 * 2].pairs, *lower = a[i % 2 * 2 + 1].pairs;
-          int k = i / 2 * 2;
-          mma16(sums[i % 2][pair], upper[k], lower[k], upper[k + 1], lower[k + 1], b.pairs[k],
-                b.pairs[k + 1]);
-        }
-      }
-      weights += PAIRS * 32;
-    } while (++step < steps);
+  for (int i = 0; i < 8 * TILES; i++) {
+    int tile = i / 8, run = i % 8 / 2, odd = i % 2;
+    Pair value = pack(silu(sums[tile][run][odd]), silu(sums[tile][run][2 + odd]));
+    store(8 * run + lane % 4 * 2 + odd, tile, value);
   }
-
-  __device__ float2 result(int row, int pair) const {
-    return {sums[row / 2][pair][row % 2 * 2], sums[row / 2][pair][row % 2 * 2 + 1]};
-  }
-};
+}

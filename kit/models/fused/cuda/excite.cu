@@ -1,42 +1,45 @@
 // From a block's squeeze sums to the gate of each channel, in FP32.
 
-constexpr int EXCITE_THREADS = 1024, MOST_CHANNELS = 3072;
+constexpr int EXCITE_THREADS = 256;
 
-// One thread block for each image. `reduce` is (channels + 1, units) and `restore` is
-// (units + 1, channels), each with its bias last.
+// A warp makes one hidden unit of one image. `weights` is (units, channels). The grid is (runs of
+// units, images).
 extern "C" __global__ void __launch_bounds__(EXCITE_THREADS)
-    excite(const long long* totals, int pixels, int channels, int units,
-           const float* __restrict__ reduce, const float2* __restrict__ restore, Pair* gates) {
-  __shared__ float means[MOST_CHANNELS], partial[EXCITE_THREADS];
-  int thread = threadIdx.x, pairs = channels / 2;
-  for (int channel = thread; channel < channels; channel += EXCITE_THREADS)
-    means[channel] = totals[blockIdx.x * channels + channel] / (SUM_UNITS * pixels);
-  __syncthreads();
-
-  int slices = min(EXCITE_THREADS / units, 32);  // Threads that share the sum of one unit.
+    squeeze(const long long* __restrict__ totals, int pixels, int channels, int units,
+            const float* __restrict__ weights, const float* __restrict__ bias, float* hidden) {
+  int lane = threadIdx.x % 32, unit = (blockIdx.x * EXCITE_THREADS + threadIdx.x) / 32;
+  if (unit >= units) return;
   float sum = 0;
-  if (thread < slices * units) {
-#pragma unroll 8
-    for (int channel = thread / units; channel < channels; channel += slices)
-      sum += means[channel] * reduce[channel * units + thread % units];
-  }
-  partial[thread] = sum;
-  __syncthreads();
+#pragma unroll 16
+  for (int channel = lane; channel < channels; channel += 32)
+    sum += (float)totals[blockIdx.y * channels + channel] * weights[unit * channels + channel];
+#pragma unroll
+  for (int other = 1; other < 32; other *= 2) sum += __shfl_xor_sync(~0u, sum, other);
+  if (lane == 0) hidden[blockIdx.y * units + unit] = silu(sum / (SUM_UNITS * pixels) + bias[unit]);
+}
 
-  if (thread < units) {
-    for (int slice = 1; slice < slices; slice++) sum += partial[slice * units + thread];
-    partial[thread] = silu(sum + reduce[channels * units + thread]);
-  }
-  __syncthreads();
-
-  for (int pair = thread; pair < pairs; pair += EXCITE_THREADS) {
-    float2 logit = restore[units * pairs + pair];
+// Eight threads make one pair of gates, and zero its sums for the next batch. `weights` is
+// (units, channels). The grid is (runs of pairs, images).
+extern "C" __global__ void __launch_bounds__(EXCITE_THREADS)
+    excite(const float* __restrict__ hidden, int pairs, int units,
+           const float2* __restrict__ weights, const float2* __restrict__ bias, Pair* gates,
+           long long* totals) {
+  int thread = blockIdx.x * EXCITE_THREADS + threadIdx.x;
+  int pair = thread / 32 * 4 + thread % 4, slice = thread % 32 / 4;
+  if (pair >= pairs) return;
+  float2 sum = slice ? float2{0, 0} : bias[pair];
 #pragma unroll 8
-    for (int unit = 0; unit < units; unit++) {
-      float2 weight = restore[unit * pairs + pair];
-      logit.x += partial[unit] * weight.x;
-      logit.y += partial[unit] * weight.y;
-    }
-    gates[blockIdx.x * pairs + pair] = pack(sigmoid(logit.x), sigmoid(logit.y));
+  for (int unit = slice; unit < units; unit += 8) {
+    float2 weight = weights[unit * pairs + pair];
+    sum.x += hidden[blockIdx.y * units + unit] * weight.x;
+    sum.y += hidden[blockIdx.y * units + unit] * weight.y;
   }
+#pragma unroll
+  for (int other = 4; other < 32; other *= 2) {
+    sum.x += __shfl_xor_sync(~0u, sum.x, other);
+    sum.y += __shfl_xor_sync(~0u, sum.y, other);
+  }
+  int place = blockIdx.y * pairs + pair;
+  if (slice == 0) gates[place] = pack(1 / (1 + expf(-sum.x)), 1 / (1 + expf(-sum.y)));
+  if (slice < 2) totals[2 * place + slice] = 0;
 }
