@@ -169,7 +169,10 @@ def _fused(_: str, folder: Path) -> str:
     torch.manual_seed(0)
     scorer, batch = Scorer(member, create_network(member)), torch.from_numpy(np.stack(images))
     with torch.no_grad():
-        # As created, it gives every image one score, and its classifier magnifies rounding.
+        # As created, it gives every image one score. With statistics but no bias, it is chaotic.
+        for layer in scorer.network.blocks.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.bias += 1
         torch.optim.swa_utils.update_bn([batch], scorer)
         scorer.network.classifier.weight /= 10
         expected = scorer.eval()(batch).numpy()

@@ -70,7 +70,9 @@ class Memory:
         self.ptr, self.size = self._bytes.data.ptr, size
 
 
-cuda = SimpleNamespace(Stream=Stream, Device=Stream, Event=Stream, Memory=Memory)
+cuda = SimpleNamespace(
+    Stream=Stream, get_current_stream=Stream, Device=Stream, Event=Stream, Memory=Memory
+)
 
 
 @functools.cache

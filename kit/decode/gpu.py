@@ -4,10 +4,13 @@ A file comes back as pixels only if they are plausible and its kind has matched 
 process. Every other file is handed back for the CPU to decode.
 """
 
+import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,7 @@ from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, requi
 
 GPU_DECODERS = ("nvimgcodec", "dali")
 _MAX_THREADS = 8  # Each holds about 0.3 GB of the GPU, and more of them are no faster.
+LANES, BACKENDS = 2, 1
 _REFUSALS_ALLOWED = 3  # files of a kind that has never worked, before it stays on the CPU
 _NEARLY_FULL = 2**29  # free bytes
 _WORKING_BYTES = 4  # for each pixel of a batch
@@ -78,13 +82,16 @@ class GpuDecoder:
         self._trusted: dict[str, bool] = {}
         self._refusals: Counter[str] = Counter()
         self._cupy = require("cupy", GPU_REMEDY)
+        self._vetting = threading.Lock()
+        self._streams: SimpleQueue[Any] = SimpleQueue()
+        self._backends: SimpleQueue[Backend] = SimpleQueue()
         threads = min(threads, _MAX_THREADS)
         try:
-            self._stream = self._cupy.cuda.Stream(non_blocking=True)
+            for _ in range(LANES):
+                self._streams.put(self._cupy.cuda.Stream(non_blocking=True))
             self._surveyor = Surveyor(self._cupy)
-            self._backend: Backend = (
-                Dali(threads) if name == "dali" else NvImageCodec(threads, self._stream)
-            )
+            for _ in range(BACKENDS):
+                self._backends.put(Dali(threads) if name == "dali" else NvImageCodec(threads))
             if not any(self.reproduces(codec, 12) for codec in codestream.CODECS):
                 raise UnavailableError(f"it cannot decode a test image; {GPU_REMEDY}")
         except UnavailableError:
@@ -97,7 +104,7 @@ class GpuDecoder:
         pixels = synthetic.noise_pattern(bits)
         stream = codestream.inspect(codec, synthetic.encode_frame(pixels, codec, bits))
         assert stream is not None
-        with self._stream:
+        with _borrowed(self._streams) as lane, lane:
             (image,) = self._attempt([stream.widened()])
             self._check_memory([image], pixels.size)
             values = self._stored_values(image, pixels.shape, stream.offset)
@@ -106,16 +113,18 @@ class GpuDecoder:
     def decode(self, files: Sequence[Encoded]) -> list[DevicePixels | None]:
         """Pixels for each file, or None where the CPU has to do it."""
         tried = {i: file for i, file in enumerate(files) if self._trusted.get(file.kind, True)}
-        with self._stream:
+        with _borrowed(self._streams) as lane, lane:
             decoded = self._clean_batch(tried)
-            for index, file in tried.items():
-                if file.kind not in self._trusted:
-                    self._vet(file, decoded.get(index))
+            with self._vetting:
+                for index, file in tried.items():
+                    if file.kind not in self._trusted:
+                        self._vet(file, decoded.get(index))
         return [decoded.get(i) if self._trusted.get(f.kind) else None for i, f in enumerate(files)]
 
     def decode_and_discard(self, files: Sequence[Encoded]) -> None:
         """The library's share of `decode`, for timing."""
-        self._attempt([file.data for file in files])
+        with _borrowed(self._streams) as lane, lane:
+            self._attempt([file.data for file in files])
         self._cupy.cuda.Device().synchronize()
 
     def _clean_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
@@ -138,11 +147,12 @@ class GpuDecoder:
     def _attempt(self, streams: Sequence[Bytes]) -> list[Any]:
         """Decode, halving a batch that fails as a whole until the culprits stand alone."""
         try:
-            return self._backend(streams) if streams else []
+            with _borrowed(self._backends) as backend:
+                return backend(streams) if streams else []
         except RuntimeError as error:
             if is_out_of_memory(error):  # No file's fault; a worker with smaller batches follows.
                 raise
-            self._stream.synchronize()  # Raises if CUDA itself is broken.
+            self._cupy.cuda.get_current_stream().synchronize()  # Raises if CUDA itself is broken.
         if len(streams) == 1:
             return [None]
         half = len(streams) // 2
@@ -200,3 +210,12 @@ class GpuDecoder:
     def _distrust(self, file: Encoded, problem: str) -> None:
         self._trusted[file.kind] = False
         self.notes.append(f"{problem}, so the CPU decodes such files")
+
+
+@contextmanager
+def _borrowed(spare: SimpleQueue[Any]) -> Iterator[Any]:
+    thing = spare.get()
+    try:
+        yield thing
+    finally:
+        spare.put(thing)

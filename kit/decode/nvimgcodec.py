@@ -11,7 +11,7 @@ KEPT_BYTES = 2**32
 
 
 class NvImageCodec:
-    def __init__(self, threads: int, stream: Any) -> None:
+    def __init__(self, threads: int) -> None:
         self._library = library = require("nvidia.nvimgcodec", GPU_REMEDY)
         # Its own CPU codecs are left out: what the GPU cannot take goes to ours, in a child.
         kinds = (library.BackendKind.GPU_ONLY, library.BackendKind.HYBRID_CPU_GPU)
@@ -26,15 +26,15 @@ class NvImageCodec:
             apply_exif_orientation=False,
         )
         # Images come from CUDA's pool, which would otherwise be unmapped after every batch.
-        runtime = require("cupy").cuda.runtime
+        self._cuda = require("cupy").cuda
+        runtime = self._cuda.runtime
         pool = runtime.deviceGetMemPool(0)
         runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, KEPT_BYTES)
-        # An image frees its memory on this stream, and crashes the process if the stream has
-        # gone first. Python promises no order, so the stream is never released.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
-        self._cuda_stream = stream.ptr
 
     def __call__(self, streams: Sequence[Bytes]) -> list[Any]:
-        """A device image for each stream, or None where it cannot be decoded."""
+        """A device image for each, or None where it fails. They belong to the current stream."""
+        # An image frees its memory on its stream, and crashes the process if the stream has
+        # gone first. Python promises no order, so the stream is never released.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(lane := self._cuda.get_current_stream()))
         sources = [self._library.CodeStream(stream) for stream in streams]
-        return self._decoder.decode(sources, params=self._params, cuda_stream=self._cuda_stream)
+        return self._decoder.decode(sources, params=self._params, cuda_stream=lane.ptr)

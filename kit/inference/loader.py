@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 from kit.cases import Case
 from kit.child import Attempt
 from kit.decode.cpu import CPU_DECODERS
 from kit.decode.dicom import read_image
-from kit.decode.gpu import GPU_DECODERS, DevicePixels, Encoded, GpuDecoder
+from kit.decode.gpu import GPU_DECODERS, LANES, DevicePixels, Encoded, GpuDecoder
 from kit.errors import ImageError, UnavailableError, require
 from kit.inference.cpu_pool import CpuPool, Loaded
 from kit.inference.messages import BATCH_FILES, Chunk, Plan
-from kit.inference.stages import Clock, ahead
+from kit.inference.stages import Clock, ahead, begun_early
 from kit.preprocess.gpu import GpuPreprocessor
 from kit.preprocess.recipe import Recipe
 
@@ -56,7 +55,7 @@ class Loader:
         # A file gets two tries before the main process takes this worker for hung.
         name = choice if choice in CPU_DECODERS else CPU_DECODERS[0]
         self._cpu = CpuPool(plan.threads, name, patience=plan.settings.hang_timeout / 3)
-        self._readers = ThreadPoolExecutor(_READERS)
+        self._readers, self._lanes = ThreadPoolExecutor(_READERS), ThreadPoolExecutor(LANES)
 
     def _open_gpu(self, choice: str, attempt: Attempt) -> None:
         for name in GPU_DECODERS if choice == "auto" else (choice,):
@@ -85,15 +84,19 @@ class Loader:
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
+        self._lanes.shutdown(wait=False, cancel_futures=True)
         self._cpu.close()
 
     def load(
         self, chunks: Iterable[Chunk], recipes: Sequence[Recipe]
     ) -> Iterator[list[tuple[Case, Loaded]]]:
-        """Batches of results. Each stage has a thread, and works one batch ahead of the next."""
-        read = ahead(self._read(chunks), depth=2)
-        decoded = ahead(map(partial(self._decode, recipes=recipes), read))
-        return ahead(map(partial(self._preprocess, recipes=recipes), decoded))
+        """Batches of results, in order. While one is decoded, another is checked and finished."""
+
+        def finish(items: list[Item]) -> list[tuple[Case, Loaded]]:
+            return self._preprocess(self._decode(items, recipes), recipes)
+
+        begun = (self._lanes.submit(finish, items) for items in ahead(self._read(chunks)))
+        return map(Future.result, begun_early(begun, LANES))
 
     def decode_only(self, chunks: Iterable[Chunk]) -> Iterator[list[Case]]:
         """The ceiling for `load`: the decoder alone, unchecked, with nothing running beside it."""

@@ -74,7 +74,14 @@ def fill_network(
     network.load_state_dict(state)
 
 
-def load_scorer(member: Member, folder: Path, recipe: Recipe, device: str = "cpu") -> Scorer:
+def load_scorer(
+    member: Member,
+    folder: Path,
+    recipe: Recipe,
+    device: str = "cpu",
+    spare: torch.nn.Module | None = None,
+) -> Scorer:
+    """`spare` is a network of the same kind to overwrite, which is quicker than building one."""
     path = folder / member.for_torch
     if member.program:
         network = Program(path, recipe, device)
@@ -84,6 +91,7 @@ def load_scorer(member: Member, folder: Path, recipe: Recipe, device: str = "cpu
                 f"but channels is {member.channels}"
             )
     else:
-        network = create_network(member, recipe).eval().to(memory_format=torch.channels_last)
+        network = spare or create_network(member, recipe).to(memory_format=torch.channels_last)
+        network.eval()
         fill_network(network, member, read_weights(path, network.state_dict()).state, path)
     return Scorer(member, network).requires_grad_(False).to(device)

@@ -70,6 +70,7 @@ class TorchGpu:
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: list[Any] = []  # The pool ends with its last graph, even a rejected one.
         self._batches: dict[tuple[int, int, int], Any] = {}
+        self._spare: dict[tuple[str, int, str], Any] = {}  # A fused member keeps only copies.
 
     @contextmanager
     def open(
@@ -83,10 +84,13 @@ class TorchGpu:
         torch.backends.cudnn.allow_tf32 = self._half and not fused
         try:
             with torch.cuda.stream(self._stream), torch.no_grad():
-                scorer = load_scorer(member, folder, recipe, _DEVICE)
+                kind = member.network, member.channels, member.pool
+                spare = self._spare.get(kind) if fused else None
+                scorer = load_scorer(member, folder, recipe, _DEVICE, spare)
                 size = max(self._batch_size, scorer.network.fewest if member.program else 1)
                 batch = self._batch(size, recipe.height, recipe.width)
                 if fused:
+                    self._spare[kind] = scorer.network
                     scorer, run = self._fuse(scorer, batch, recipe)
                 else:
                     run = self._autocast(scorer, batch, member)

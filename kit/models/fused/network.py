@@ -1,6 +1,7 @@
 """A whole EfficientNet in fused kernels. Importing this module loads PyTorch."""
 
 from collections.abc import Callable
+from copy import deepcopy
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from kit.models.network import Scorer
 
 
 class FusedScorer:
-    """Scores as a float32 `scorer` does. From the pooling on it is that scorer, in float32."""
+    """Scores as a float32 `scorer` does, from copies of its weights. Pooling stays in PyTorch."""
 
     def __init__(self, launch: Launcher, scorer: Scorer) -> None:
         network = scorer.network
@@ -20,7 +21,7 @@ class FusedScorer:
             *(Block(launch, block) for stage in network.blocks for block in stage),
             Head(launch, network.conv_head, network.bn2),
         ]
-        self._classify = torch.nn.Sequential(network.global_pool, network.classifier)
+        self._classify = deepcopy(torch.nn.Sequential(network.global_pool, network.classifier))
         self._sigmoid = scorer.sigmoid
 
     def __call__(self, images: Tensor) -> Tensor:

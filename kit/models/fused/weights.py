@@ -52,7 +52,8 @@ def squeeze(conv: nn.Conv2d) -> Layer:
 
 
 def excite(conv: nn.Conv2d) -> Layer:
-    return Layer(conv.weight.detach().flatten(1).T.contiguous(), conv.bias.detach())
+    table = torch.cat([conv.weight.flatten(1).T, conv.bias[None]]).detach()
+    return Layer(table[:-1], table[-1])
 
 
 def widening(conv: nn.Conv2d, norm: nn.BatchNorm2d, group: int) -> Layer:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,9 @@ class DaliPatches:
     ) -> None:
         """`probe` is a whole batch, which must come out as it does from the plain loader."""
         self._dali = require("nvidia.dali", GPU_REMEDY)
-        self._patches, self._device = patches, device
+        self._patches, self._device, self._on_gpu = patches, device, device.type == "cuda"
+        self._cut = partial(patches.cut, empty=_pinned if self._on_gpu else np.empty)
+        self._uploads = torch.cuda.Stream(device) if self._on_gpu else None
         self._cutters, self._runner = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
         try:
             self._pipeline = self._build(len(probe), threads)
@@ -51,7 +54,7 @@ class DaliPatches:
 
     def __call__(self, batches: Sequence[Sequence[Patch]]) -> Iterator[list[torch.Tensor]]:
         begun = (
-            self._runner.submit(self._run, batch, self._cutters.map(self._patches.cut, batch))
+            self._runner.submit(self._run, batch, self._cutters.map(self._cut, batch))
             for batch in batches
         )
         return map(Future.result, begun_early(begun, BATCHES_AHEAD))
@@ -62,29 +65,33 @@ class DaliPatches:
         self._pipeline = None
 
     def _run(self, batch: Sequence[Patch], coming: Iterator[Cut]) -> list[torch.Tensor]:
-        cuts, on_gpu = [*coming], self._device.type == "cuda"
-        inputs = {
-            "images": [cut.image for cut in cuts],
-            "targets": [cut.target for cut in cuts],
-            "matrices": np.stack([*map(_matrix, batch, cuts)]),
-            # A float32 holds every place in the noise exactly.
-            "changes": np.array([(p.gain, p.offset, p.noise, p.noise_start) for p in batch], "f4"),
-        }
-        with torch.cuda.device(self._device) if on_gpu else nullcontext():
-            return [
-                torch.stack([torch.from_dlpack(part[at]) for at in range(len(batch))]).movedim(
-                    -1, 1
+        cuts = [*coming]
+        with torch.cuda.device(self._device) if self._on_gpu else nullcontext():
+            # On a stream of their own, uploads do not wait for the training step.
+            with torch.cuda.stream(self._uploads) if self._on_gpu else nullcontext():
+                parts = self._pipeline.run(
+                    images=[self._moved(cut.image) for cut in cuts],
+                    targets=[self._moved(cut.target) for cut in cuts],
+                    matrices=np.stack([*map(_matrix, batch, cuts)]),
+                    # A float32 holds every place in the noise exactly.
+                    changes=np.array(
+                        [(p.gain, p.offset, p.noise, p.noise_start) for p in batch], np.float32
+                    ),
                 )
-                for part in self._pipeline.run(**inputs)
-            ]
+            samples = ([torch.from_dlpack(part[at]) for at in range(len(batch))] for part in parts)
+            return [torch.stack(each).movedim(-1, 1) for each in samples]
+
+    def _moved(self, values: Array) -> Any:
+        """It waits for the copy, because the pinned memory is used again once it is let go."""
+        return torch.from_numpy(values).to(self._device) if self._on_gpu else values
 
     def _build(self, batch_size: int, threads: int) -> Any:
         patches, fn, types = self._patches, self._dali.fn, self._dali.types
-        on_gpu, layout = self._device.type == "cuda", "DHW"[-len(patches.size) :] + "C"
+        device, layout = "gpu" if self._on_gpu else "cpu", "DHW"[-len(patches.size) :] + "C"
         pipeline = self._dali.Pipeline(
             batch_size=batch_size,
             num_threads=threads,
-            device_id=self._device.index if on_gpu else None,
+            device_id=self._device.index if self._on_gpu else None,
             prefetch_queue_depth=1,
             exec_dynamic=True,
         )
@@ -93,9 +100,9 @@ class DaliPatches:
             changes = fn.external_source(name="changes", dtype=types.FLOAT, ndim=1)
 
             def warped(name: str, kind: Any, interpolation: Any, outside: float) -> Any:
-                cuts = fn.external_source(name=name, dtype=types.to_dali_type(kind), layout=layout)
+                dtype = types.to_dali_type(kind)
                 return fn.warp_affine(
-                    cuts.gpu() if on_gpu else cuts,
+                    fn.external_source(name=name, dtype=dtype, layout=layout, device=device),
                     matrix=matrices,
                     size=patches.size,
                     interp_type=interpolation,
@@ -104,7 +111,7 @@ class DaliPatches:
 
             images = warped("images", np.float32, types.INTERP_LINEAR, 0) * changes[0] + changes[1]
             if patches.noise.size:
-                noise = types.Constant(patches.noise, device="gpu" if on_gpu else "cpu")
+                noise = types.Constant(patches.noise, device=device)
                 start = fn.cast(changes[3], dtype=types.INT64)
                 noise = noise[start : start + math.prod(patches.shape)]
                 images += changes[2] * fn.reshape(noise, shape=patches.shape, layout=layout)
@@ -112,6 +119,11 @@ class DaliPatches:
             pipeline.set_outputs(images, targets)
         pipeline.build()
         return pipeline
+
+
+def _pinned(shape: tuple[int, ...], kind: Any) -> Array:
+    """Patches are cut straight into this. Another copy on the host would be the slowest step."""
+    return torch.empty(shape, dtype=getattr(torch, np.dtype(kind).name), pin_memory=True).numpy()
 
 
 def _matrix(patch: Patch, cut: Cut) -> Array:

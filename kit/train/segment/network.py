@@ -31,7 +31,7 @@ class UNet(torch.nn.Module):
         self._regression, target = config.regression, record.pooled["target"]
         if config.regression:
             for name, values in {"mean": target.mean, "spread": target.spread}.items():
-                shaped = torch.tensor(values, dtype=torch.float32).view(-1, *[1] * config.dims)
+                shaped = torch.tensor(values, dtype=torch.float32).view(1, -1, *[1] * config.dims)
                 self.register_buffer(name, shaped, persistent=False)
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 
 from kit.train.segment.plan import NOISE_STARTS, Patch
 from kit.train.segment.record import Record
-from kit.train.segment.volume import Array
+from kit.train.segment.volume import Array, Empty
 
 PADDING = -1
 """The class of voxels outside the volume, which no loss counts. A float target has NaN there."""
@@ -38,7 +38,7 @@ class Patches:
         random = np.random.default_rng([record.config.train.seed, rank])
         self.noise = random.standard_normal(count, np.float32)
 
-    def cut(self, patch: Patch) -> Cut:
+    def cut(self, patch: Patch, empty: Empty = np.empty) -> Cut:
         image, target, scaling = self._record.arrays(patch.case)
         if len(self.size) == 2:
             image, target = image[patch.plane], target[patch.plane]
@@ -46,9 +46,11 @@ class Patches:
         for origin, step, axis in zip(patch.origin, patch.step, patch.axes, strict=True):
             low, high = sorted((origin, origin + step * (self.size[axis] - 1)))
             box.append(slice(max(0, math.floor(low - 0.5)), math.ceil(high + 0.5)))
+        wanted = empty(target[*box].shape, self.target_type)
+        wanted[:] = target[*box]
         return Cut(
-            scaling.standardise(image[*box]),
-            target[*box].astype(self.target_type, order="C"),
+            scaling.standardise(image[*box], empty),
+            wanted,
             [origin - part.start for origin, part in zip(patch.origin, box, strict=True)],
         )
 

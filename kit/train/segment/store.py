@@ -21,7 +21,7 @@ from kit.train.segment.config import VOLUMES, Config
 from kit.train.segment.examples import Example, Reader, naming
 from kit.train.segment.formats import map_npy
 from kit.train.segment.listing import Source
-from kit.train.segment.volume import Array
+from kit.train.segment.volume import Array, Empty
 
 FORMAT = 1
 _POINTS, _POINTS_A_SLICE = 1000, 16  # kept for each class of a volume, to put patches on
@@ -53,12 +53,13 @@ class Moments:
         """What to divide by: 1 for a constant channel."""
         return [s if s > 1e-7 * abs(m) else 1 for m, s in zip(self.mean, self.std, strict=True)]
 
-    def standardise(self, values: Array) -> Array:
+    def standardise(self, values: Array, empty: Empty = np.empty) -> Array:
         """A new array of float32, with a mean of 0 and a standard deviation of 1."""
         # Whole rows at a time: NumPy is several times slower along a short last axis.
         mean, spread = (np.tile(each, values.shape[-2]) for each in (self.mean, self.spread))
         rows = values.reshape(*values.shape[:-2], -1)
-        result = np.subtract(rows, mean.astype(np.float32), dtype=np.float32, order="C")
+        result = empty(rows.shape, np.float32)
+        np.subtract(rows, mean.astype(np.float32), out=result, dtype=np.float32)
         return np.divide(result, spread.astype(np.float32), out=result).reshape(values.shape)
 
 

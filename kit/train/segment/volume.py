@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from kit.errors import ImageError
 
 Array = NDArray[Any]
+Empty = Callable[[tuple[int, ...], Any], Array]
+"""What allocates an array, as `np.empty` does."""
 AXES = "DHWC"
 MAX_VALUES = 2**31
 
