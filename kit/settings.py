@@ -52,7 +52,7 @@ class Settings(LoadSettings):
     backend: Backend = option("auto", "library that runs the models")
     early_stop: bool = option(True, "skip the members whose votes cannot change the result")
     compile: bool = option(True, "compile PyTorch networks for the GPU")
-    fused: bool = option(False, "run EfficientNet B0 to B5 in the kit's own kernels (experimental)")
+    fused: bool = option(True, "run EfficientNet B0 to B5 in the kit's own kernels")
     precision: Precision = option("fp16", "arithmetic of the models on the GPU")
     engine_dir: str = option("", "engines built ahead of time; else engines in the model folder")
     time_budget: float = duration(

@@ -65,6 +65,7 @@ def test_bench(demo_folder, tmp_path):
     assert figures["early_stop"]["members_per_image"] == 2
     assert figures["all_members"]["positive_vote_share"] == 0.5
     assert figures["decode"]["images_per_second"] > 0 and figures["prepare"]["host_gb"] > 0
+    assert figures["startup"]["first_result_seconds"] > figures["startup"]["seconds"]
     alone = figures["milliseconds_alone"]
     assert list(alone) == list(figures["workers"][0]["runners"]) and min(alone.values()) > 0
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +17,7 @@ from kit.cases import Case, table_of
 from kit.errors import InputError, RunError, UnavailableError
 from kit.inference.crew import Crew
 from kit.inference.dispatch import Pass
-from kit.inference.messages import Task
+from kit.inference.messages import Outcome, Task
 from kit.inference.plans import plan_workers
 from kit.inference.run import describe_workers
 from kit.models.ensemble import Ensemble, read_ensemble
@@ -54,6 +55,7 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
         plans = plan_workers(settings, recipe, ensemble)
         cases = cases_for(plans[0].recipes, cases, data, settings.boxes)
         memory = stack.enter_context(MemoryWatch(watch_gpus=bool(plans[0].gpu)))
+        start = time.perf_counter()
         crew = stack.enter_context(Crew(plans, print))
         print(describe_workers(crew.workers))
         print(*(f"Note: {note}\n" for note in crew.workers[0].notes + crew.notes), sep="", end="")
@@ -67,7 +69,9 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
         print(f"Start-up: {crew.startup_seconds:.1f} s. Timing {len(cases):,} images.", flush=True)
         # Warming up also gets the first file of each kind checked, which happens once in a run.
         warm_up = cases[: 2 * settings.chunk_size * len(plans)]
-        _checked(crew.run(Task("score" if ensemble else "prepare"), warm_up))
+        task = Task("score" if ensemble else "prepare")
+        figures["startup"]["first_result_seconds"] = first = _first(crew, task, warm_up) - start
+        print(f"{'Start to first result':<26}{first:7.1f} s", flush=True)
         for name, (title, task) in _PHASES.items():
             stops = settings.early_stop and ensemble and ensemble.rules.combine == "vote"
             if task.goal == "score" and not (stops if task.early_stop else ensemble):
@@ -99,6 +103,17 @@ def _ensemble(settings: BenchSettings, cases: list[Case], stack: ExitStack) -> E
         print(f"Models are not timed: {error}")
         return None
     return read_ensemble(folder)
+
+
+def _first(crew: Crew, task: Task, cases: list[Case]) -> float:
+    """Carries out the task, and returns the moment at which its first image came through."""
+    moments = []
+
+    def note(outcomes: list[Outcome]) -> None:
+        moments.extend(time.perf_counter() for each in outcomes if each.status != "failed")
+
+    _checked(crew.run(task, cases, note))
+    return moments[0]
 
 
 def _alone(crew: Crew, cases: list[Case], ensemble: Ensemble) -> dict[str, float]:

@@ -7,6 +7,7 @@ process. Every other file is handed back for the CPU to decode.
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +27,12 @@ from kit.decode.scan import Scan
 from kit.decode.survey import Surveyor
 from kit.devices import is_out_of_memory
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
+from kit.turns import TURN
 
 GPU_DECODERS = ("nvimgcodec", "dali")
 _MAX_THREADS = 8  # Each holds about 0.3 GB of the GPU, and more of them are no faster.
 LANES, BACKENDS = 2, 1
+_VETTERS = 2
 _REFUSALS_ALLOWED = 3  # files of a kind that has never worked, before it stays on the CPU
 _NEARLY_FULL = 2**29  # free bytes
 _WORKING_BYTES = 4  # for each pixel of a batch
@@ -88,7 +91,7 @@ class GpuDecoder:
         threads = min(threads, _MAX_THREADS)
         try:
             for _ in range(LANES):
-                self._streams.put(self._cupy.cuda.Stream(non_blocking=True))
+                self._streams.put(self._cupy.cuda.Stream(non_blocking=True, priority=-1))
             self._surveyor = Surveyor(self._cupy)
             for _ in range(BACKENDS):
                 self._backends.put(Dali(threads) if name == "dali" else NvImageCodec(threads))
@@ -113,12 +116,15 @@ class GpuDecoder:
     def decode(self, files: Sequence[Encoded]) -> list[DevicePixels | None]:
         """Pixels for each file, or None where the CPU has to do it."""
         tried = {i: file for i, file in enumerate(files) if self._trusted.get(file.kind, True)}
-        with _borrowed(self._streams) as lane, lane:
+        new = {f.kind: f.path for f in reversed(files) if f.kind not in self._trusted}
+        with _borrowed(self._streams) as lane, lane, ThreadPoolExecutor(_VETTERS) as cpu:
+            early = {path: cpu.submit(read_pixels, path) for path in new.values()}
             decoded = self._clean_batch(tried)
             with self._vetting:
                 for index, file in tried.items():
                     if file.kind not in self._trusted:
-                        self._vet(file, decoded.get(index))
+                        on_cpu = early.pop(file.path, None) or cpu.submit(read_pixels, file.path)
+                        self._vet(file, decoded.get(index), on_cpu)
         return [decoded.get(i) if self._trusted.get(f.kind) else None for i, f in enumerate(files)]
 
     def decode_and_discard(self, files: Sequence[Encoded]) -> None:
@@ -140,8 +146,11 @@ class GpuDecoder:
     def _plausible_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
         images = self._attempt([file.data for file in files.values()])
         self._check_memory(images, sum(f.header.rows * f.header.columns for f in files.values()))
-        queued = {i: self._queue(files[i], image) for i, image in zip(files, images, strict=True)}
-        found = {i: self._plausible(files[i], *survey) for i, survey in queued.items() if survey}
+        self._cupy.cuda.get_current_stream().synchronize()
+        with TURN:
+            pairs = zip(files, images, strict=True)
+            queued = {i: self._queue(files[i], image) for i, image in pairs}
+            found = {i: self._plausible(files[i], *pair) for i, pair in queued.items() if pair}
         return {index: pixels for index, pixels in found.items() if pixels}
 
     def _attempt(self, streams: Sequence[Bytes]) -> list[Any]:
@@ -187,10 +196,10 @@ class GpuDecoder:
             return DevicePixels(file.header, values, low, high)
         return None
 
-    def _vet(self, file: Encoded, pixels: DevicePixels | None) -> None:
-        """Compare the first file of a kind with the CPU's result, which goes up to the GPU."""
+    def _vet(self, file: Encoded, pixels: DevicePixels | None, on_cpu: Future[Any]) -> None:
+        """Compare the first file of a kind with the CPU's result."""
         try:
-            expected = read_pixels(file.path)
+            expected = on_cpu.result()
         except ImageError:
             return  # A damaged file says nothing about its kind,
         if expected.min() == expected.max():
@@ -199,7 +208,7 @@ class GpuDecoder:
             self._refusals[file.kind] += 1
             if self._refusals[file.kind] >= _REFUSALS_ALLOWED:
                 self._distrust(file, f"{self.name} cannot decode {file.kind}")
-        elif bool((pixels.values == self._cupy.asarray(expected)).all()):
+        elif np.array_equal(self._cupy.asnumpy(pixels.values), expected):
             self._trusted[file.kind] = True
         else:
             problem = f"{self.name} gives wrong pixels for {file.kind} ({file.path})"

@@ -20,6 +20,7 @@ from kit.inference.messages import Key, Outcome, Plan, Task
 from kit.inference.plans import plan_workers
 from kit.inference.run import Run, describe_workers
 from kit.models.ensemble import Ensemble
+from kit.models.runners import fuses
 from kit.preprocess.folder import FILE_NAME as RECIPE_FILE
 from kit.preprocess.recipe import Recipe
 from kit.settings import LoadSettings, Settings
@@ -146,8 +147,10 @@ class Job:
 
 
 def _hint(plan: Plan) -> str:
-    compiles = isinstance(plan.settings, Settings) and plan.settings.compile and plan.gpu
-    slow = compiles and plan.ensemble and any(member.for_torch for member in plan.ensemble.members)
+    settings, members = plan.settings, plan.ensemble.members if plan.ensemble else ()
+    if not (isinstance(settings, Settings) and settings.compile and plan.gpu):
+        return ""
+    slow = any(member.for_torch and not fuses(member, settings) for member in members)
     return " Compiling a network for the first time takes a minute or two." if slow else ""
 
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from kit.cases import Case
 from kit.child import Attempt
 from kit.decode.cpu import CPU_DECODERS
-from kit.decode.dicom import read_image
+from kit.decode.dicom import ImageFile, read_image
+from kit.decode.files import explained, read_content
 from kit.decode.gpu import GPU_DECODERS, LANES, DevicePixels, Encoded, GpuDecoder
 from kit.errors import ImageError, UnavailableError, require
 from kit.inference.cpu_pool import CpuPool, Loaded
@@ -17,6 +19,7 @@ from kit.inference.messages import BATCH_FILES, Chunk, Plan
 from kit.inference.stages import Clock, ahead, begun_early
 from kit.preprocess.gpu import GpuPreprocessor
 from kit.preprocess.recipe import Recipe
+from kit.turns import TURN
 
 # A batch of JPEG Lossless takes about as long whatever its size, so batches are as large as 12 GB
 # allows: one is decoded while another is preprocessed, at two bytes a pixel.
@@ -122,7 +125,7 @@ class Loader:
                 cases = chunk.cases[first : first + size]
                 if on_gpu:
                     with self._clock("read"):
-                        items = list(self._readers.map(self._read_for_gpu, cases))
+                        items = self._read_for_gpu(cases)
                     yield from split_by_pixels(items, self._pixels)
                 else:
                     yield [Item(case, None) for case in cases]
@@ -148,7 +151,7 @@ class Loader:
         ]:
             assert self._gpu is not None
             batch = [(pixels, item.case.hints) for item, pixels in decoded]
-            with self._clock("preprocess"):
+            with TURN, self._clock("preprocess"):
                 by_recipe = [self._gpu[1](batch, recipe) for recipe in recipes]
             for (item, _), *results in zip(decoded, *by_recipe, strict=True):
                 if errors := [result for result in results if isinstance(result, ImageError)]:
@@ -164,13 +167,40 @@ class Loader:
             pairs.append((item.case, loaded))
         return pairs
 
-    def _read_for_gpu(self, case: Case) -> Item:
+    def _read_for_gpu(self, cases: Sequence[Case]) -> list[Item]:
+        if MODE == 0:
+            return list(
+                self._readers.map(lambda c: _encoded(c, _parsed(c, self._content(c))), cases)
+            )
+        contents = list(self._readers.map(self._content, cases))
+        with TURN:
+            files = list(map(_parsed, cases, contents))
+        return list((self._readers.map if MODE == 1 else map)(_encoded, cases, files))
+
+    def _content(self, case: Case) -> bytes | ImageError:
         try:
-            file = read_image(case.path)
+            with explained(path := Path(case.path)):
+                return read_content(path)
         except ImageError as error:
-            return Item(case, Loaded(error=str(error)))
-        self._beat(case)
-        return Item(case, Encoded.of(file) if file.plain else None)
+            return error
+        finally:
+            self._beat(case)
+
+
+MODE = 1
+
+
+def _parsed(case: Case, content: bytes | ImageError) -> ImageFile | ImageError:
+    try:
+        return content if isinstance(content, ImageError) else read_image(case.path, content)
+    except ImageError as error:
+        return error
+
+
+def _encoded(case: Case, file: ImageFile | ImageError) -> Item:
+    if isinstance(file, ImageError):
+        return Item(case, Loaded(error=str(file)))
+    return Item(case, Encoded.of(file) if file.plain else None)
 
 
 def split_by_pixels(items: list[Item], most: int) -> Iterator[list[Item]]:

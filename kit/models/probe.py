@@ -1,5 +1,6 @@
 """Proving, on one generated image, that a converted model scores as its source does."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,12 @@ EXPORT = Tolerance(probability=0.001, logit=0.02)
 
 def probe_image(recipe: Recipe) -> NDArray[np.uint8]:
     """A textured half ellipse on black, with no symmetry that could hide a swapped axis."""
-    y, x = np.linspace(0, 1, recipe.height)[:, None], np.linspace(0, 1, recipe.width)
+    return _drawn(recipe.height, recipe.width).copy()
+
+
+@functools.lru_cache(4)
+def _drawn(height: int, width: int) -> NDArray[np.uint8]:
+    y, x = np.linspace(0, 1, height)[:, None], np.linspace(0, 1, width)
     thickness = np.clip(1 - (x / 0.9) ** 2 - ((y - 0.46) / 0.44) ** 2, 0, None) ** 0.35
     tissue = 150 + 45 * np.sin(23 * x + 5 * np.sin(17 * y)) * np.cos(31 * y - 7 * x)
     grain = np.random.default_rng(0).normal(0, 6, thickness.shape)

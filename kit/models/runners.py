@@ -41,6 +41,10 @@ def _is_on_gpu(runner: str) -> bool:
     return runner.endswith("(GPU)")
 
 
+def fuses(member: Member, settings: Settings) -> bool:
+    return settings.fused and settings.precision == "fp16" and fused.covers(member)
+
+
 def candidates(member: Member, settings: Settings, *, on_gpu: bool) -> list[str]:
     """The runners to try, best first. A named backend or device narrows the list."""
     backend, has_graph, for_torch = settings.backend, bool(member.onnx), bool(member.for_torch)
@@ -50,8 +54,8 @@ def candidates(member: Member, settings: Settings, *, on_gpu: bool) -> list[str]
             raise UnavailableError(f"backend {backend} needs an NVIDIA GPU, and none is in use")
         return [tensorrt]
     runners = [tensorrt] * bool(member.onnx or member.engine or library.installed())
-    fuses = settings.fused and settings.precision == "fp16" and fused.covers(member)
-    runners += [TORCH_FUSED] * fuses + [TORCH_GPU] * for_torch + [ONNX_GPU] * has_graph
+    runners += [TORCH_FUSED] * fuses(member, settings)
+    runners += [TORCH_GPU] * for_torch + [ONNX_GPU] * has_graph
     runners = runners * on_gpu + [ONNX_CPU] * has_graph + [TORCH_CPU] * for_torch
     if backend != "auto":
         runners = [runner for runner in runners if runner.startswith(backend)]

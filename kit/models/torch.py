@@ -80,8 +80,7 @@ class TorchGpu:
         from kit.models.network import load_scorer
 
         torch = self._torch
-        # TF32 has only the digits of FP16, and the fused path is checked against float32.
-        torch.backends.cudnn.allow_tf32 = self._half and not fused
+        torch.backends.cudnn.allow_tf32 = self._half  # TF32 has only the digits of FP16.
         try:
             with torch.cuda.stream(self._stream), torch.no_grad():
                 kind = member.network, member.channels, member.pool
@@ -107,7 +106,13 @@ class TorchGpu:
         from kit.models.fused.network import FusedScorer
 
         fused = FusedScorer(self._launcher, scorer)
-        expected = scorer(self._torch.as_tensor(probe_image(recipe), device=_DEVICE)[None]).item()
+        probe = self._torch.as_tensor(probe_image(recipe), device=_DEVICE)[None]
+        cudnn = self._torch.backends.cudnn
+        cudnn.enabled = False  # It takes seconds to start, which one image does not repay.
+        try:
+            expected = scorer(probe).item()
+        finally:
+            cudnn.enabled = True
         fused(batch)  # Libraries cannot set themselves up during a capture.
         run = self._runner(*self._capture(fused, batch), batch)
         check_runner(run, len(batch), recipe, expected)

@@ -1,5 +1,8 @@
 """The checks around a GPU decoder, against stand-ins with the faults of the real ones."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -114,7 +117,20 @@ def test_only_the_first_file_of_a_kind_is_decoded_twice(decoder_with, encoded, m
     monkeypatch.setattr(gpu, "read_pixels", lambda p: checked.append(p) or kit.read_pixels(p))
     files = [encoded(0), encoded(1), encoded(0, JPEG_2000), encoded(1, JPEG_2000)]
     assert all(decoder_with(np.copy).decode(files))
-    assert checked == [files[0].path, files[2].path]
+    assert sorted(checked) == sorted([files[0].path, files[2].path])
+
+
+def test_a_batch_waits_for_the_verdict_that_another_thread_is_reaching(decoder_with, encoded):
+    both = threading.Barrier(2, timeout=60)
+    decoder, files = decoder_with(np.flipud), [encoded(seed, JPEG_2000) for seed in range(2)]
+
+    def decode(file):
+        both.wait()
+        return decoder.decode([file])
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(decode, files)) == [[None], [None]]
+    assert len(decoder.notes) == 1
 
 
 def test_a_kind_that_is_always_refused_is_given_up(decoder_with, encoded):

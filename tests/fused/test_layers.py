@@ -14,6 +14,18 @@ from kit.models.fused.layers import Block, Head, Stem  # noqa: E402
 NETWORKS = [*(f"efficientnet_b{n}" for n in range(6)), "tf_efficientnet_b0"]
 
 
+@pytest.fixture(autouse=True)
+def poisoned_memory(monkeypatch):
+    """A value that is read before it is written then shows."""
+    empty = torch.Tensor.new_empty
+
+    def poisoned(*arguments, **options):
+        tensor = empty(*arguments, **options)
+        return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+
+
 @functools.cache
 def skeleton(name, channels=1):
     with torch.device("meta"):

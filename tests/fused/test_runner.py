@@ -67,6 +67,15 @@ def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_
     np.testing.assert_allclose(voter.run(images(3)), right[1][:3], atol=0.01)
 
 
+def test_members_of_one_network_keep_their_own_weights(opened, tmp_path):
+    built = {f"m{n}": write_member(tmp_path, f"m{n}", "efficientnet_b0", seed=n) for n in range(2)}
+    result = opened(*(entry for entry, _ in built.values()))
+    assert set(result.runners.values()) == {TORCH_FUSED}
+    assert abs(built["m0"][1] - built["m1"][1])[:2].max() > 0.05
+    for voter in result.voters:
+        np.testing.assert_allclose(voter.run(images(2)), built[voter.member.name][1][:2], atol=0.01)
+
+
 @pytest.mark.usefixtures("opened")
 def test_the_doctor_tells_right_kernels_from_wrong_ones(tmp_path, monkeypatch):
     from kit.models.fused import weights
@@ -81,10 +90,10 @@ def test_the_doctor_tells_right_kernels_from_wrong_ones(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("network", "settings", "first"),
     [
-        ("efficientnet_b3", {"fused": True}, TORCH_FUSED),
-        ("efficientnet_b3", {}, TORCH_GPU),
-        ("efficientnet_b3", {"fused": True, "precision": "fp32"}, TORCH_GPU),
-        ("efficientnet_b3_pruned", {"fused": True}, TORCH_GPU),
+        ("efficientnet_b3", {}, TORCH_FUSED),
+        ("efficientnet_b3", {"fused": False}, TORCH_GPU),
+        ("efficientnet_b3", {"precision": "fp32"}, TORCH_GPU),
+        ("efficientnet_b3_pruned", {}, TORCH_GPU),
     ],
 )
 def test_when_they_are_tried(network, settings, first):

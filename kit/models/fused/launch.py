@@ -7,8 +7,7 @@ import numpy as np
 from kit.errors import UnavailableError, describe
 from kit.kernels import source
 
-
-TUNE = {"EU": 1, "PU": 1, "PB": 3, "EXIT": 1, "BLOCKS": 3}
+TUNE = {"EU": 1, "PU": 1, "PB": 3, "EXIT": 1, "PF": 0, "AHEAD": 1, "BLOCKS": 3}
 ROWS = {(3, 1): 19, (3, 2): 5, (5, 1): 15, (5, 2): 5}
 
 

@@ -111,8 +111,8 @@ class Block:
         (images, channels), units = totals.shape, len(self._squeeze.bias)
         hidden = totals.new_empty((images, units), dtype=torch.float32)
         gates = totals.new_empty((images, channels), dtype=torch.float16)
-        source = totals, pixels, channels, units
-        self._launch("squeeze", (ceil(units / 8), images), 256, *source, *self._squeeze, hidden)
+        source = totals, pixels, channels
+        self._launch("squeeze", (units, images), 256, *source, *self._squeeze, hidden)
         source = hidden, channels // 2, units, *self._excite
         self._launch("excite", (ceil(channels / 64), images), 256, *source, gates, totals)
         return gates

@@ -22,11 +22,14 @@ class FusedScorer:
             Head(launch, network.conv_head, network.bn2),
         ]
         self._classify = deepcopy(torch.nn.Sequential(network.global_pool, network.classifier))
-        self._sigmoid = scorer.sigmoid
+        self._sigmoid, self._mean = scorer.sigmoid, network.global_pool.pool_type == "avg"
 
     def __call__(self, images: Tensor) -> Tensor:
         features = images.contiguous()
         for layer in self._layers:
             features = layer(features)
-        outputs = self._classify(features.permute(0, 3, 1, 2).float()).flatten()
+        maps = features.permute(0, 3, 1, 2)
+        if self._mean:  # Sums in float32, with no float32 copy of the maps.
+            maps = maps.mean((2, 3), keepdim=True, dtype=torch.float32)
+        outputs = self._classify(maps.float()).flatten()
         return outputs.sigmoid() if self._sigmoid else outputs

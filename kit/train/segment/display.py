@@ -69,13 +69,18 @@ class Results:
                 picture.value, message.value = b"", html.escape(str(error))
                 return
             if new_case:
+                plane.unobserve(moved, "value")
                 plane.max, plane.disabled = len(arrays[0]) - 1, len(arrays[0]) == 1
                 plane.value = _fullest(arrays[1])
+                plane.observe(moved, "value")
             picture.value = draw_slice(self._record, chosen.value, arrays, plane.value)
             message.value = ""
 
+        def moved(_: object) -> None:
+            draw(new_case=False)
+
         chosen.observe(lambda _: draw(new_case=True), "value")
-        plane.observe(lambda _: draw(new_case=False), "value")
+        plane.observe(moved, "value")
         draw(new_case=True)
         return widgets.VBox([widgets.HBox([chosen, plane]), message, picture])
 

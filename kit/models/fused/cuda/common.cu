@@ -48,24 +48,32 @@ __device__ void widen(const Octet* __restrict__ image, int own_pixel, int octets
     float(&sum)[4] = sums[i / 4][i % 4];
     sum[0] = sum[1] = bias[i / 4 * 8].x, sum[2] = sum[3] = bias[i / 4 * 8].y;
   }
-  Octet b[4] = {};  // Past the last channel the weights are zero, so any finite input will do.
-  auto step = [&](int first) {
+  Octet a[2 * TILES], b[4] = {};  // Past the last channel the weights are zero, so any finite input will do.
+  auto fetch = [&](int first) {
 #pragma unroll
     for (int run = 0; run < 4; run++)
       if (first < left) b[run] = pixels[run][first];
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; i++) {
-      Octet a = weights[(first / 2 * TILES + i) * 32];
+    for (int i = 0; i < 2 * TILES; i++) a[i] = weights[(first / 2 * TILES + i) * 32];
+  };
+  auto product = [&](const Octet(&a)[2 * TILES], const Octet(&b)[4]) {
 #pragma unroll
-      for (int run = 0; run < 4; run++) {
-        const Pair* half = b[run].pairs + i / TILES * 2;
-        mma16(sums[i % TILES][run], a.pairs[0], a.pairs[1], a.pairs[2], a.pairs[3], half[0], half[1]);
-      }
+    for (int i = 0; i < 8 * TILES; i++) {
+      const Pair *w = a[i / 4].pairs, *half = b[i % 4].pairs + i / 4 / TILES * 2;
+      mma16(sums[i / 4 % TILES][i % 4], w[0], w[1], w[2], w[3], half[0], half[1]);
     }
   };
-  step(0);  // Apart, so that it reads the bias where it is.
+  fetch(0);  // The first step stands apart, so that it reads the bias where it is.
+  product(a, b);
 #pragma unroll EXPAND_UNROLL
-  for (int first = 4; first < octets; first += 4) step(first);
+  for (int first = 4; first < octets; first += 4) {
+    if (PF && first + 4 * AHEAD < left) {
+#pragma unroll
+      for (int run = 0; run < 4; run++) prefetch(pixels[run] + first + 4 * AHEAD);
+    }
+    fetch(first);
+    product(a, b);
+  }
 
 #pragma unroll
   for (int i = 0; i < 8 * TILES; i++) {

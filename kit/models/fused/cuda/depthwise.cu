@@ -33,7 +33,9 @@ struct Tile {
 
   __device__ void expand(const Octet* __restrict__ image, int octets, const Octet* weights,
                          const float2* bias, int chunk) const {
-    int lane = threadIdx.x % 32;
+    int lane = threadIdx.x % 32, size = (octets + 3) / 4 * OCTETS * 32;
+    if (PF && octets > 4)
+      for (int i = 2 * threadIdx.x; i < size; i += 2 * THREADS) prefetch(weights + chunk * size + i);
 #pragma unroll 1
     for (int first = threadIdx.x - lane; first < INPUTS; first += THREADS) {
       int place = locate(first + lane);

@@ -2,20 +2,24 @@
 
 constexpr int EXCITE_THREADS = 256;
 
-// A warp makes one hidden unit of one image. `weights` is (units, channels). The grid is (runs of
-// units, images).
+// A thread block makes one hidden unit of one image. `weights` is (units, channels). The grid is
+// (units, images).
 extern "C" __global__ void __launch_bounds__(EXCITE_THREADS)
-    squeeze(const long long* __restrict__ totals, int pixels, int channels, int units,
+    squeeze(const long long* __restrict__ totals, int pixels, int channels,
             const float* __restrict__ weights, const float* __restrict__ bias, float* hidden) {
-  int lane = threadIdx.x % 32, unit = (blockIdx.x * EXCITE_THREADS + threadIdx.x) / 32;
-  if (unit >= units) return;
+  __shared__ float partial[EXCITE_THREADS / 32];
+  int unit = blockIdx.x;
   float sum = 0;
-#pragma unroll 16
-  for (int channel = lane; channel < channels; channel += 32)
+#pragma unroll 4
+  for (int channel = threadIdx.x; channel < channels; channel += EXCITE_THREADS)
     sum += (float)totals[blockIdx.y * channels + channel] * weights[unit * channels + channel];
 #pragma unroll
   for (int other = 1; other < 32; other *= 2) sum += __shfl_xor_sync(~0u, sum, other);
-  if (lane == 0) hidden[blockIdx.y * units + unit] = silu(sum / (SUM_UNITS * pixels) + bias[unit]);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = sum;
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (int warp = 1; warp < EXCITE_THREADS / 32; warp++) sum += partial[warp];
+  hidden[blockIdx.y * gridDim.x + unit] = silu(sum / (SUM_UNITS * pixels) + bias[unit]);
 }
 
 // Eight threads make one pair of gates, and zero its sums for the next batch. `weights` is

@@ -78,7 +78,7 @@ __device__ void project(const Pair* __restrict__ input, int count, int octets,
 }
 
 #define PROJECT(NAME, OCTETS)                                                                    \
-  extern "C" __global__ void __launch_bounds__(128, PB)                                          \
+  extern "C" __global__ void __launch_bounds__(128, OCTETS > 8 ? 2 : PB)                                          \
       NAME(const Pair* input, int count, int octets, const Pair* gates, const Octet* weights,    \
            const float2* bias, const Octet* residual, Octet* output, int out_octets) {           \
     project<OCTETS>(input, count, octets, gates, weights, bias, residual, output, out_octets);   \
