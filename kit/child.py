@@ -86,8 +86,8 @@ class ChildPool:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        for child in self._children.values():
-            child.stop()
+        while self._children:
+            self._children.popitem()[1].stop()
 
     def _ask_child(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         thread = threading.get_ident()

@@ -107,7 +107,7 @@ def _ensemble(settings: BenchSettings, cases: list[Case], stack: ExitStack) -> E
 
 def _first(crew: Crew, task: Task, cases: list[Case]) -> float:
     """Carries out the task, and returns the moment at which its first image came through."""
-    moments = []
+    moments: list[float] = []
 
     def note(outcomes: list[Outcome]) -> None:
         moments.extend(time.perf_counter() for each in outcomes if each.status != "failed")

@@ -47,11 +47,11 @@ class Dicom:
 ImageFile = Dicom | png.Png
 
 
-def read_image(path: str | os.PathLike[str], content: bytes | None = None) -> ImageFile:
+def read_image(path: str | os.PathLike[str]) -> ImageFile:
     """Parse a DICOM or a PNG without decoding it. Whatever is wrong with it is an ImageError."""
     path = Path(path)
     with explained(path):
-        content = content or read_content(path)
+        content = read_content(path)
         if content.startswith(png.SIGNATURE) and content[128:132] != b"DICM":
             return png.parse_png(path, content)
         dataset = parse_dicom(io.BytesIO(content))

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -20,51 +19,23 @@ from kit.decode import codestream, synthetic
 from kit.decode.codestream import Bytes
 from kit.decode.cpu import read_pixels
 from kit.decode.dali import Dali
-from kit.decode.dicom import Dicom, ImageFile
+from kit.decode.encoded import Encoded
 from kit.decode.header import Header
 from kit.decode.nvimgcodec import NvImageCodec
-from kit.decode.scan import Scan
 from kit.decode.survey import Surveyor
 from kit.devices import is_out_of_memory
 from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
-from kit.turns import TURN
 
 GPU_DECODERS = ("nvimgcodec", "dali")
+LANES = 2
+"""Batches at once: one is in the library while another is checked."""
 _MAX_THREADS = 8  # Each holds about 0.3 GB of the GPU, and more of them are no faster.
-LANES, BACKENDS = 2, 1
-_VETTERS = 2
+_VETTERS = 4  # threads that decode the first files of their kinds on the CPU
 _REFUSALS_ALLOWED = 3  # files of a kind that has never worked, before it stays on the CPU
 _NEARLY_FULL = 2**29  # free bytes
 _WORKING_BYTES = 4  # for each pixel of a batch
 
 Backend = Callable[[Sequence[Bytes]], list[Any]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Encoded:
-    """A plain lossless file, ready for the GPU."""
-
-    path: Path
-    header: Header
-    kind: str
-    data: Bytes
-    precision: int
-    offset: int
-    scan: Scan | None
-
-    @classmethod
-    def of(cls, dicom: ImageFile) -> "Encoded":
-        assert isinstance(dicom, Dicom) and dicom.stream
-        stream, header = dicom.stream, dicom.header
-        return cls(
-            path=dicom.path,
-            header=header,
-            kind=f"{stream.precision}-bit {stream.codec} with {header.bits_stored} bits stored",
-            data=stream.widened(),
-            precision=stream.precision,
-            offset=stream.offset,
-            scan=stream.scan,
-        )
 
 
 @dataclass(frozen=True)
@@ -85,16 +56,14 @@ class GpuDecoder:
         self._trusted: dict[str, bool] = {}
         self._refusals: Counter[str] = Counter()
         self._cupy = require("cupy", GPU_REMEDY)
-        self._vetting = threading.Lock()
+        self._decoding, self._vetting = threading.Lock(), threading.Lock()
         self._streams: SimpleQueue[Any] = SimpleQueue()
-        self._backends: SimpleQueue[Backend] = SimpleQueue()
         threads = min(threads, _MAX_THREADS)
         try:
             for _ in range(LANES):
                 self._streams.put(self._cupy.cuda.Stream(non_blocking=True, priority=-1))
             self._surveyor = Surveyor(self._cupy)
-            for _ in range(BACKENDS):
-                self._backends.put(Dali(threads) if name == "dali" else NvImageCodec(threads))
+            self._backend: Backend = Dali(threads) if name == "dali" else NvImageCodec(threads)
             if not any(self.reproduces(codec, 12) for codec in codestream.CODECS):
                 raise UnavailableError(f"it cannot decode a test image; {GPU_REMEDY}")
         except UnavailableError:
@@ -107,17 +76,17 @@ class GpuDecoder:
         pixels = synthetic.noise_pattern(bits)
         stream = codestream.inspect(codec, synthetic.encode_frame(pixels, codec, bits))
         assert stream is not None
-        with _borrowed(self._streams) as lane, lane:
+        with self._lane():
             (image,) = self._attempt([stream.widened()])
             self._check_memory([image], pixels.size)
             values = self._stored_values(image, pixels.shape, stream.offset)
             return values is not None and np.array_equal(self._cupy.asnumpy(values), pixels)
 
     def decode(self, files: Sequence[Encoded]) -> list[DevicePixels | None]:
-        """Pixels for each file, or None where the CPU has to do it."""
+        """Pixels for each file, or None where the CPU has to do it. Threads may share it."""
         tried = {i: file for i, file in enumerate(files) if self._trusted.get(file.kind, True)}
         new = {f.kind: f.path for f in reversed(files) if f.kind not in self._trusted}
-        with _borrowed(self._streams) as lane, lane, ThreadPoolExecutor(_VETTERS) as cpu:
+        with self._lane(), ThreadPoolExecutor(_VETTERS) as cpu:
             early = {path: cpu.submit(read_pixels, path) for path in new.values()}
             decoded = self._clean_batch(tried)
             with self._vetting:
@@ -129,9 +98,19 @@ class GpuDecoder:
 
     def decode_and_discard(self, files: Sequence[Encoded]) -> None:
         """The library's share of `decode`, for timing."""
-        with _borrowed(self._streams) as lane, lane:
+        with self._lane():
             self._attempt([file.data for file in files])
         self._cupy.cuda.Device().synchronize()
+
+    @contextmanager
+    def _lane(self) -> Iterator[None]:
+        """A stream of its own, so that one batch's checks do not wait for the next batch."""
+        stream = self._streams.get()
+        try:
+            with stream:
+                yield
+        finally:
+            self._streams.put(stream)
 
     def _clean_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
         """Pixels from a batch in which every file was plausible. The others are left out.
@@ -146,18 +125,15 @@ class GpuDecoder:
     def _plausible_batch(self, files: dict[int, Encoded]) -> dict[int, DevicePixels]:
         images = self._attempt([file.data for file in files.values()])
         self._check_memory(images, sum(f.header.rows * f.header.columns for f in files.values()))
-        self._cupy.cuda.get_current_stream().synchronize()
-        with TURN:
-            pairs = zip(files, images, strict=True)
-            queued = {i: self._queue(files[i], image) for i, image in pairs}
-            found = {i: self._plausible(files[i], *pair) for i, pair in queued.items() if pair}
+        queued = {i: self._queue(files[i], image) for i, image in zip(files, images, strict=True)}
+        found = {i: self._plausible(files[i], *survey) for i, survey in queued.items() if survey}
         return {index: pixels for index, pixels in found.items() if pixels}
 
     def _attempt(self, streams: Sequence[Bytes]) -> list[Any]:
         """Decode, halving a batch that fails as a whole until the culprits stand alone."""
         try:
-            with _borrowed(self._backends) as backend:
-                return backend(streams) if streams else []
+            with self._decoding:
+                return self._backend(streams) if streams else []
         except RuntimeError as error:
             if is_out_of_memory(error):  # No file's fault; a worker with smaller batches follows.
                 raise
@@ -219,12 +195,3 @@ class GpuDecoder:
     def _distrust(self, file: Encoded, problem: str) -> None:
         self._trusted[file.kind] = False
         self.notes.append(f"{problem}, so the CPU decodes such files")
-
-
-@contextmanager
-def _borrowed(spare: SimpleQueue[Any]) -> Iterator[Any]:
-    thing = spare.get()
-    try:
-        yield thing
-    finally:
-        spare.put(thing)

@@ -5,28 +5,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
 from kit.cases import Case
 from kit.child import Attempt
 from kit.decode.cpu import CPU_DECODERS
-from kit.decode.dicom import ImageFile, read_image
-from kit.decode.files import explained, read_content
-from kit.decode.gpu import GPU_DECODERS, LANES, DevicePixels, Encoded, GpuDecoder
+from kit.decode.encoded import Encoded
+from kit.decode.gpu import GPU_DECODERS, LANES, DevicePixels, GpuDecoder
 from kit.errors import ImageError, UnavailableError, require
 from kit.inference.cpu_pool import CpuPool, Loaded
 from kit.inference.messages import BATCH_FILES, Chunk, Plan
+from kit.inference.reading import Reader
 from kit.inference.stages import Clock, ahead, begun_early
 from kit.preprocess.gpu import GpuPreprocessor
 from kit.preprocess.recipe import Recipe
-from kit.turns import TURN
 
 # A batch of JPEG Lossless takes about as long whatever its size, so batches are as large as 12 GB
 # allows: one is decoded while another is preprocessed, at two bytes a pixel.
 BATCH_PIXELS = 1_100_000_000
 _USUAL_PIXELS = BATCH_PIXELS // 64
 _FILES_TO_A_THREAD = 8  # A decoding thread holds GPU memory too, so they shrink together.
-_READERS = 4
 
 
 @dataclass
@@ -42,23 +39,28 @@ class Loader:
         plan: Plan,
         clock: Clock,
         attempt: Attempt = nullcontext,
-        beat: Callable[..., object] = id,
+        beat: Callable[..., object] = lambda *_: None,
     ) -> None:
-        """`beat` is called whenever a file has been read, or decoded on the CPU."""
+        """`beat` is called whenever files have been read, or one is decoded on the CPU."""
         self._clock, self._threads, self._beat = clock, plan.threads, beat
         self._files, shrunk = plan.batch_files, plan.batch_files < BATCH_FILES
         self._pixels = min(BATCH_PIXELS, self._files * _USUAL_PIXELS) if shrunk else BATCH_PIXELS
         self._notes: list[str] = []
         self._gpu: tuple[GpuDecoder, GpuPreprocessor] | None = None
-        choice = plan.settings.decoder
+        # A file gets two tries before the main process takes this worker for hung.
+        choice, patience = plan.settings.decoder, plan.settings.hang_timeout / 3
+        name = choice if choice in CPU_DECODERS else CPU_DECODERS[0]
+        self._cpu, self._lanes = CpuPool(plan.threads, name, patience), ThreadPoolExecutor(LANES)
+        self._reader = Reader(plan.threads, patience, beat)
         if choice in CPU_DECODERS:
             require(choice)
         elif plan.gpu:
-            self._open_gpu(choice, attempt)
-        # A file gets two tries before the main process takes this worker for hung.
-        name = choice if choice in CPU_DECODERS else CPU_DECODERS[0]
-        self._cpu = CpuPool(plan.threads, name, patience=plan.settings.hang_timeout / 3)
-        self._readers, self._lanes = ThreadPoolExecutor(_READERS), ThreadPoolExecutor(LANES)
+            self._reader.start()
+            try:
+                self._open_gpu(choice, attempt)
+            finally:
+                if not self._gpu:
+                    self._reader.close()
 
     def _open_gpu(self, choice: str, attempt: Attempt) -> None:
         for name in GPU_DECODERS if choice == "auto" else (choice,):
@@ -86,7 +88,7 @@ class Loader:
         return self._notes + (self._gpu[0].notes if self._gpu else [])
 
     def close(self) -> None:
-        self._readers.shutdown(cancel_futures=True)
+        self._reader.close()
         self._lanes.shutdown(wait=False, cancel_futures=True)
         self._cpu.close()
 
@@ -125,7 +127,7 @@ class Loader:
                 cases = chunk.cases[first : first + size]
                 if on_gpu:
                     with self._clock("read"):
-                        items = self._read_for_gpu(cases)
+                        items = list(map(Item, cases, self._reader(cases)))
                     yield from split_by_pixels(items, self._pixels)
                 else:
                     yield [Item(case, None) for case in cases]
@@ -151,7 +153,7 @@ class Loader:
         ]:
             assert self._gpu is not None
             batch = [(pixels, item.case.hints) for item, pixels in decoded]
-            with TURN, self._clock("preprocess"):
+            with self._clock("preprocess"):
                 by_recipe = [self._gpu[1](batch, recipe) for recipe in recipes]
             for (item, _), *results in zip(decoded, *by_recipe, strict=True):
                 if errors := [result for result in results if isinstance(result, ImageError)]:
@@ -166,41 +168,6 @@ class Loader:
             self._clock.add(loaded.stage_seconds)
             pairs.append((item.case, loaded))
         return pairs
-
-    def _read_for_gpu(self, cases: Sequence[Case]) -> list[Item]:
-        if MODE == 0:
-            return list(
-                self._readers.map(lambda c: _encoded(c, _parsed(c, self._content(c))), cases)
-            )
-        contents = list(self._readers.map(self._content, cases))
-        with TURN:
-            files = list(map(_parsed, cases, contents))
-        return list((self._readers.map if MODE == 1 else map)(_encoded, cases, files))
-
-    def _content(self, case: Case) -> bytes | ImageError:
-        try:
-            with explained(path := Path(case.path)):
-                return read_content(path)
-        except ImageError as error:
-            return error
-        finally:
-            self._beat(case)
-
-
-MODE = 1
-
-
-def _parsed(case: Case, content: bytes | ImageError) -> ImageFile | ImageError:
-    try:
-        return content if isinstance(content, ImageError) else read_image(case.path, content)
-    except ImageError as error:
-        return error
-
-
-def _encoded(case: Case, file: ImageFile | ImageError) -> Item:
-    if isinstance(file, ImageError):
-        return Item(case, Loaded(error=str(file)))
-    return Item(case, Encoded.of(file) if file.plain else None)
 
 
 def split_by_pixels(items: list[Item], most: int) -> Iterator[list[Item]]:

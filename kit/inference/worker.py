@@ -201,11 +201,10 @@ class Worker:
         """All are decoded first, and copies of each fill a batch, so only the model is timed."""
         pairs = [pair for batch in self._batches(task, self._plan.recipes) for pair in batch]
         self._clock.take()
-        for voter in map(self._beating, self._panel.voters):
+        good = [loaded.images for _, loaded in pairs if not loaded.error]
+        for voter in map(self._beating, self._panel.voters if good else ()):
             start = time.perf_counter()
-            for _, loaded in pairs:
-                if not loaded.error:
-                    voter.run([loaded.images[voter.recipe]] * voter.batch_size)
+            voter.run([images[voter.recipe] for images in good for _ in range(voter.batch_size)])
             self._clock.add({voter.member.name: (time.perf_counter() - start) / voter.batch_size})
         return [self._outcome(task, *pair) for pair in pairs]
 

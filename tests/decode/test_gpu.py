@@ -3,7 +3,8 @@ import pytest
 
 import kit
 from kit.decode.dicom import read_image
-from kit.decode.gpu import GPU_DECODERS, Encoded, GpuDecoder
+from kit.decode.encoded import Encoded
+from kit.decode.gpu import GPU_DECODERS, GpuDecoder
 from kit.decode.synthetic import noise_pattern
 from tests.builders import KINDS, bad_files, breast, with_frame, write_dicom
 

@@ -28,7 +28,6 @@ static float2 unpack(Pair pair) {
 static Pair times(Pair a, Pair b) {
   return pack(unpack(a).x * unpack(b).x, unpack(a).y * unpack(b).y);
 }
-static void prefetch(const void*) {}
 static float fast_tanh(float x) { return 2 / (1 + expf(-2 * x)) - 1; }
 
 enum State { READY, AT_MMA, AT_SHUFFLE, AT_BARRIER, DONE };

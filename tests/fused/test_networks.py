@@ -8,6 +8,7 @@ import pytest
 import kit
 from kit.models import fused
 from kit.models.member import Member
+from tests.fused.conftest import KINDS
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
@@ -35,10 +36,12 @@ def fitted(name, images):
         network = timm.create_model(name, pretrained=True, num_classes=1).requires_grad_(False)
     except OSError:
         pytest.skip("the model hub is out of reach")
-    scorer = Scorer(Member(name="a", weights="a", network=name, **RGB), network).eval()
+    scorer = Scorer(Member(name="a", weights="a", network=name, **RGB), network)
+    scorer.eval().to(images.device)
     maps = (network.forward_features(scorer.normalise(image[None])) for image in images)
     pooled = torch.cat([network.global_pool(one) for one in maps])
-    weight = (pooled - pooled.mean(0)).pinverse(1e-4) @ torch.linspace(0.1, 0.9, 8).logit()
+    wanted = torch.linspace(0.1, 0.9, 8, device=images.device).logit()
+    weight = (pooled - pooled.mean(0)).pinverse(1e-4) @ wanted
     network.classifier.weight[:], network.classifier.bias[:] = weight, -pooled.mean(0) @ weight
     return scorer, network.classifier(pooled).sigmoid().flatten()
 
@@ -50,13 +53,14 @@ def images(mammograms):
 
 
 @pytest.mark.parametrize(
-    "kernels", ["emulated", pytest.param("real", marks=pytest.mark.gpu)], indirect=True
+    "kernels", [kind for kind in KINDS if kind != "emulated turing"], indirect=True
 )
 @pytest.mark.parametrize("name", FULL_SIZE or ["tf_efficientnet_b0.ns_jft_in1k"])
-def test_scores_are_within_a_hundredth(kernels, images, name):
+def test_scores_are_within_a_hundredth(kernels, images, name, monkeypatch):
     launch, device = kernels
-    scorer, expected = fitted(name, images)
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # It would round to TF32.
+    scorer, expected = fitted(name, images.to(device))
     assert expected.max() - expected.min() > 0.7
-    scores = FusedScorer(launch, scorer.to(device))(images.to(device)).cpu()
-    print(f"{name}: off by {(scores - expected).abs().max():.2g}")
-    assert scores.numpy() == pytest.approx(expected.numpy(), abs=0.01)
+    gap = (FusedScorer(launch, scorer)(images.to(device)) - expected).abs().max().item()
+    print(f"{name}: off by {gap:.2g}")
+    assert gap < 0.01

@@ -1,6 +1,7 @@
 """The loader's GPU path, with emulated kernels and a stand-in decoder."""
 
 import io
+import sys
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -13,7 +14,7 @@ from kit.cases import read_cases
 from kit.decode import gpu
 from kit.devices import Gpu
 from kit.errors import UnavailableError
-from kit.inference import cpu_pool, loader
+from kit.inference import cpu_pool, loader, reading
 from kit.inference.messages import Chunk, Plan
 from kit.inference.stages import Clock
 from tests.builders import SMALL, breast, good_rows, write_data
@@ -89,6 +90,14 @@ def test_a_file_is_decoded_once_for_all_recipes(tmp_path, batches, monkeypatch):
     for case, done in zip(cases * 2, on_gpu + on_cpu, strict=True):
         for recipe in recipes:
             np.testing.assert_array_equal(done.images[recipe], kit.prepare_image(case.path, recipe))
+
+
+def test_files_whose_reader_dies_are_decoded_on_the_cpu(tmp_path, batches, monkeypatch):
+    cases = read_cases(write_data(tmp_path, good_rows(2)))
+    with open_loader() as opened:
+        monkeypatch.setattr(reading, "_outlines", sys.exit)
+        results = [done for batch in opened.load([Chunk(cases)], (RECIPE,)) for _, done in batch]
+    assert [(done.decoder, done.error) for done in results] == [("pydicom", "")] * 2
 
 
 def test_a_named_decoder_that_is_missing_is_an_error(batches):

@@ -1,4 +1,4 @@
-"""timm's EfficientNets in three kernels a block, which never store the expanded feature map."""
+"""timm's EfficientNets in kernels that never store the expanded feature map."""
 
 import re
 

@@ -7,21 +7,18 @@ import numpy as np
 from kit.errors import UnavailableError, describe
 from kit.kernels import source
 
-TUNE = {"EU": 1, "PU": 1, "PB": 3, "EXIT": 1, "PF": 0, "AHEAD": 1, "BLOCKS": 3}
-ROWS = {(3, 1): 19, (3, 2): 5, (5, 1): 15, (5, 2): 5}
-
 
 def tile_rows(*, turing: bool) -> dict[tuple[int, int], int]:
     """For each size and stride of filter. Two of Turing's tiles fit its 64 KB of shared memory."""
     if turing:
         return {(3, 1): 15, (3, 2): 4, (5, 1): 12, (5, 2): 3}
-    return dict(ROWS)
+    return {(3, 1): 19, (3, 2): 5, (5, 1): 15, (5, 2): 5}
 
 
 def options(*, turing: bool) -> tuple[str, ...]:
     rows = tile_rows(turing=turing).items()
     heights = (f"-DROWS_{size}_BY_{stride}={count}" for (size, stride), count in rows)
-    return "--std=c++17", f"-DTURING={turing:d}", *heights, *(f"-D{k}={v}" for k, v in TUNE.items())
+    return "--std=c++17", f"-DTURING={turing:d}", *heights
 
 
 class Launcher:

@@ -1,7 +1,7 @@
 """The layers of an EfficientNet as kernel launches.
 
-A feature map is a contiguous FP16 tensor of shape (images, height, width, channels). Nothing here
-waits for the GPU, so all of it can be captured as a CUDA graph.
+A map between layers is a contiguous FP16 tensor of shape (images, height, width, channels). Nothing
+here waits for the GPU, so all of it can be captured as a CUDA graph.
 """
 
 from math import ceil
@@ -14,7 +14,6 @@ from kit.models.fused import weights
 from kit.models.fused.launch import Launcher
 
 _EXPANDED_CHUNK, _TILE_COLUMNS = 48, 16
-GROUP = lambda channels: 32 if channels <= 32 else 64
 
 
 def _geometry(conv: nn.Conv2d, inputs: Tensor) -> tuple[int, int, int, int]:
@@ -79,7 +78,7 @@ class Block:
         self._filters = weights.depthwise(self._conv, norm)
         self._squeeze = weights.squeeze(block.se.conv_reduce)
         self._excite = weights.excite(block.se.conv_expand)
-        self._outputs, self._group = last.out_channels, GROUP(last.out_channels)
+        self._outputs, self._group = last.out_channels, 32 if last.out_channels <= 32 else 64
         self._projection = weights.projection(last, last_norm, self._group)
         # For each size of batch. Every call leaves them zeroed, and the first is never captured.
         self._totals: dict[int, Tensor] = {}
@@ -113,6 +112,6 @@ class Block:
         gates = totals.new_empty((images, channels), dtype=torch.float16)
         source = totals, pixels, channels
         self._launch("squeeze", (units, images), 256, *source, *self._squeeze, hidden)
-        source = hidden, channels // 2, units, *self._excite
-        self._launch("excite", (ceil(channels / 64), images), 256, *source, gates, totals)
+        grid, sizes = (ceil(channels / 64), images), (channels // 2, units)
+        self._launch("excite", grid, 256, hidden, *sizes, *self._excite, gates, totals)
         return gates

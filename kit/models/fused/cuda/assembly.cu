@@ -32,11 +32,6 @@ __device__ float fast_tanh(float x) {
   return x;
 }
 
-// Starts bringing a line of memory into the multiprocessor's cache.
-__device__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
-}
-
 // A warp adds the product of a 16x8 and an 8x8 matrix to a 16x8 one. With row = lane / 4 and
 // k = 2 * (lane % 4), a lane holds, of each, the elements k and k + 1 of:
 // `a0`, `sums[0..1]`: that row; `a1`, `sums[2..3]`: row + 8; `b`: the column numbered `row`.

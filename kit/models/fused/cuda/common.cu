@@ -15,7 +15,6 @@ __device__ int plane_size(int pixels) { return (pixels + 31) / 32 * 32; }
 // SiLU of 2 * half. `weights.py` halves the weights of the layers that end in it.
 __device__ float silu(float half) { return half + half * fast_tanh(half); }
 
-constexpr int EXPAND_UNROLL = EU, PROJECT_UNROLL = PU;
 #if TURING
 __device__ void mma16(float (&sums)[4], Pair a0, Pair a1, Pair a2, Pair a3, Pair b0, Pair b1) {
   mma8(sums, a0, a1, b0);
@@ -26,10 +25,10 @@ __device__ void mma16(float (&sums)[4], Pair a0, Pair a1, Pair a2, Pair a3, Pair
 // A 1x1 convolution and SiLU, from 32 pixels of a map between blocks to a group of 16 * TILES
 // channels, by one warp.
 //
-// Lane L reads every fourth octet of the pixels L / 4 + 8 * run, for runs 0 to 3. That is not the
-// order of channels that the instruction has in mind, but `weights.py` puts the weights in the same
-// one, so operands go straight from memory to the tensor cores. `store` gets a pixel of the 32, a
-// pair of the group, and their value.
+// Each lane names one of the pixels. Lane L then reads every fourth octet of the pixels L / 4 +
+// 8 * run, for runs 0 to 3. That is not the order of channels that the instruction has in mind, but
+// `weights.py` puts the weights in the same one, so operands go straight from memory to the tensor
+// cores. `store` gets a pixel of the 32, a tile, and pair L / 4 of that tile's channels.
 template <int TILES, typename Store>
 __device__ void widen(const Octet* __restrict__ image, int own_pixel, int octets,
                       const Octet* __restrict__ weights, const float2* __restrict__ bias, int group,
@@ -48,32 +47,24 @@ __device__ void widen(const Octet* __restrict__ image, int own_pixel, int octets
     float(&sum)[4] = sums[i / 4][i % 4];
     sum[0] = sum[1] = bias[i / 4 * 8].x, sum[2] = sum[3] = bias[i / 4 * 8].y;
   }
-  Octet a[2 * TILES], b[4] = {};  // Past the last channel the weights are zero, so any finite input will do.
-  auto fetch = [&](int first) {
+  Octet b[4] = {};  // Past the last channel the weights are zero, so any finite input will do.
+  auto step = [&](int first) {
 #pragma unroll
     for (int run = 0; run < 4; run++)
       if (first < left) b[run] = pixels[run][first];
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; i++) a[i] = weights[(first / 2 * TILES + i) * 32];
-  };
-  auto product = [&](const Octet(&a)[2 * TILES], const Octet(&b)[4]) {
+    for (int i = 0; i < 2 * TILES; i++) {
+      Octet a = weights[(first / 2 * TILES + i) * 32];
 #pragma unroll
-    for (int i = 0; i < 8 * TILES; i++) {
-      const Pair *w = a[i / 4].pairs, *half = b[i % 4].pairs + i / 4 / TILES * 2;
-      mma16(sums[i / 4 % TILES][i % 4], w[0], w[1], w[2], w[3], half[0], half[1]);
+      for (int run = 0; run < 4; run++) {
+        const Pair *w = a.pairs, *half = b[run].pairs + i / TILES * 2;
+        mma16(sums[i % TILES][run], w[0], w[1], w[2], w[3], half[0], half[1]);
+      }
     }
   };
-  fetch(0);  // The first step stands apart, so that it reads the bias where it is.
-  product(a, b);
-#pragma unroll EXPAND_UNROLL
-  for (int first = 4; first < octets; first += 4) {
-    if (PF && first + 4 * AHEAD < left) {
-#pragma unroll
-      for (int run = 0; run < 4; run++) prefetch(pixels[run] + first + 4 * AHEAD);
-    }
-    fetch(first);
-    product(a, b);
-  }
+  step(0);  // Apart, so that it reads the bias where it is.
+#pragma unroll 1
+  for (int first = 4; first < octets; first += 4) step(first);
 
 #pragma unroll
   for (int i = 0; i < 8 * TILES; i++) {

@@ -11,7 +11,7 @@ struct Tile {
   static constexpr int INPUT_ROWS = (ROWS - 1) * STRIDE + SIZE;
   static constexpr int INPUT_COLUMNS = (COLUMNS - 1) * STRIDE + SIZE;
   static constexpr int INPUTS = INPUT_ROWS * INPUT_COLUMNS;
-  static constexpr int PLANE = (INPUTS + 31) / 32 * 32 + 1;  // Odd, to spread stores over the banks.
+  static constexpr int PLANE = (INPUTS + 31) / 32 * 32 + 1;  // Odd, so stores spread over banks.
 
   Octet (*planes)[PLANE];  // Zero outside the image.
   int top, left, height, width;
@@ -33,9 +33,7 @@ struct Tile {
 
   __device__ void expand(const Octet* __restrict__ image, int octets, const Octet* weights,
                          const float2* bias, int chunk) const {
-    int lane = threadIdx.x % 32, size = (octets + 3) / 4 * OCTETS * 32;
-    if (PF && octets > 4)
-      for (int i = 2 * threadIdx.x; i < size; i += 2 * THREADS) prefetch(weights + chunk * size + i);
+    int lane = threadIdx.x % 32;
 #pragma unroll 1
     for (int first = threadIdx.x - lane; first < INPUTS; first += THREADS) {
       int place = locate(first + lane);
@@ -54,9 +52,10 @@ struct Tile {
 
   // On the tensor cores: a tap multiplies 16 pixels of a row by a diagonal matrix. That wastes
   // seven products of eight, and still takes far fewer instructions than one for each product.
-  // `finish` gets each row of the output as it is completed.
+  // `finish` gets the sums of each row of the output in turn, up to `rows` of them.
   template <typename Finish>
-  __device__ void convolve(const Pair (&taps)[SIZE][SIZE], float2 bias, int rows, Finish finish) const {
+  __device__ void convolve(const Pair (&taps)[SIZE][SIZE], float2 bias, int rows,
+                           Finish finish) const {
     int lane = threadIdx.x % 32;
     const Pair* corner = &planes[threadIdx.x / 32][lane / 4 * STRIDE].pairs[lane % 4];
     float sums[ROWS][4];
@@ -78,8 +77,9 @@ struct Tile {
         for (int x = 0; x < SIZE - 1; x += 2)
           mma16(sum, near[x], far[x], near[x + 1], far[x + 1], taps[i][x], taps[i][x + 1]);
         mma8(sum, near[SIZE - 1], far[SIZE - 1], taps[i][SIZE - 1]);
-        if (i == SIZE - 1) finish(row, sum);
-        if (EXIT && i == SIZE - 1 && row + 1 == rows) return;
+        if (i < SIZE - 1) continue;
+        finish(sum);
+        if (row + 1 == rows) return;
       }
     }
   }
@@ -111,18 +111,17 @@ __device__ void depthwise(const Octet* input, int height, int width, int octets,
   long long plane = blockIdx.y * chunks * OCTETS + octet;
   output += 4 * (plane * plane_size(out_height * out_width) + top * out_width + left) + lane;
   int rows = out_height - top, columns = out_width - left - lane / 4;
-  int limits[2] = {columns > 0 ? rows : 0, columns > 8 ? rows : 0};
   __syncthreads();
 
-  tile.convolve(taps, start, rows, [&](int row, const float(&sums)[4]) {
+  tile.convolve(taps, start, rows, [&](const float(&sums)[4]) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       float2 value = {silu(sums[2 * half]), silu(sums[2 * half + 1])};
-      float counts = (EXIT ? columns > 8 * half : row < limits[half]);  // A branch would stall the next row's products.
+      float counts = columns > 8 * half;  // A product is cheaper than a branch.
       total.x += counts * value.x;
       total.y += counts * value.y;
       Pair pair = pack(value.x, value.y);
-      if ((EXIT ? columns > 8 * half : row < limits[half])) output[32 * half] = pair;
+      if (columns > 8 * half) output[32 * half] = pair;
     }
     output += 4 * out_width;
   });
@@ -139,7 +138,7 @@ __device__ void depthwise(const Octet* input, int height, int width, int octets,
 
 // The heights of the tiles come from `launch.py`.
 #define DEPTHWISE(NAME, SIZE, STRIDE, OCTETS, EXPANDS)                                           \
-  extern "C" __global__ void __launch_bounds__(32 * OCTETS, TURING ? 2 : BLOCKS)                 \
+  extern "C" __global__ void __launch_bounds__(32 * OCTETS, TURING ? 2 : 3)                      \
       NAME(const Octet* input, int height, int width, int octets, int pad_top, int pad_left,     \
            const Octet* weights, const float2* bias, const Pair* filters,                        \
            const float2* filter_bias, Pair* output, int out_height, int out_width, int chunks,   \

@@ -2,7 +2,8 @@
 //
 // A warp makes a group of OCTETS octets for 32 pixels. Lane L works on the pixels L / 4 + 8 * run,
 // for runs 0 to 3. It reads one pair of each plane, and `weights.py` orders the outputs so that it
-// ends with whole octets. The grid is (groups * runs of 128 pixels, images). `residual` may be null.
+// ends with whole octets. The grid is (groups * runs of 128 pixels, images). `residual` may be
+// null.
 template <int OCTETS>
 __device__ void project(const Pair* __restrict__ input, int count, int octets,
                         const Pair* __restrict__ gates, const Octet* __restrict__ weights,
@@ -48,7 +49,7 @@ __device__ void project(const Pair* __restrict__ input, int count, int octets,
     }
   }
 
-#pragma unroll PROJECT_UNROLL
+#pragma unroll 1
   for (int octet = 0; octet < octets; octet += 4, weights += OCTETS * 32) {
     Pair a[4][4];
 #pragma unroll
@@ -78,7 +79,7 @@ __device__ void project(const Pair* __restrict__ input, int count, int octets,
 }
 
 #define PROJECT(NAME, OCTETS)                                                                    \
-  extern "C" __global__ void __launch_bounds__(128, OCTETS > 8 ? 2 : PB)                                          \
+  extern "C" __global__ void __launch_bounds__(128, 3)                                           \
       NAME(const Pair* input, int count, int octets, const Pair* gates, const Octet* weights,    \
            const float2* bias, const Octet* residual, Octet* output, int out_octets) {           \
     project<OCTETS>(input, count, octets, gates, weights, bias, residual, output, out_octets);   \
@@ -86,5 +87,3 @@ __device__ void project(const Pair* __restrict__ input, int count, int octets,
 
 PROJECT(project_32, 4)
 PROJECT(project_64, 8)
-PROJECT(project_96, 12)
-PROJECT(project_128, 16)
