@@ -31,13 +31,22 @@ def test_the_networks_that_are_covered():
 
 
 def fitted(name, images):
-    """Its classifier is solved for scores from 0.1 to 0.9, where a sigmoid hides no error."""
+    """Its classifier is solved for scores from 0.1 to 0.9, where a sigmoid hides no error.
+
+    A name with no tag gets random weights.
+    """
+    torch.manual_seed(0)
     try:
-        network = timm.create_model(name, pretrained=True, num_classes=1).requires_grad_(False)
+        network = timm.create_model(name, pretrained="." in name, num_classes=1)
     except OSError:
         pytest.skip("the model hub is out of reach")
     scorer = Scorer(Member(name="a", weights="a", network=name, **RGB), network)
-    scorer.eval().to(images.device)
+    scorer.requires_grad_(False).eval().to(images.device)
+    if "." not in name:
+        for layer in network.blocks.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.bias += 1  # Without it, a deep random network is chaotic.
+        torch.optim.swa_utils.update_bn([images], scorer)
     maps = (network.forward_features(scorer.normalise(image[None])) for image in images)
     pooled = torch.cat([network.global_pool(one) for one in maps])
     wanted = torch.linspace(0.1, 0.9, 8, device=images.device).logit()
