@@ -17,7 +17,6 @@ from kit.models.fused.network import FusedScorer  # noqa: E402
 from kit.models.network import Scorer  # noqa: E402
 
 FULL_SIZE = os.environ.get("KIT_FUSED_NETWORKS", "").split()
-RGB = {"channels": 3, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def test_the_networks_that_are_covered():
@@ -40,7 +39,8 @@ def fitted(name, images):
         network = timm.create_model(name, pretrained="." in name, num_classes=1)
     except OSError:
         pytest.skip("the model hub is out of reach")
-    scorer = Scorer(Member(name="a", weights="a", network=name, **RGB), network)
+    scaling = {key: network.pretrained_cfg[key] for key in ("mean", "std")}
+    scorer = Scorer(Member(name="a", weights="a", network=name, channels=3, **scaling), network)
     scorer.requires_grad_(False).eval().to(images.device)
     if "." not in name:
         for layer in network.blocks.modules():
