@@ -1,6 +1,5 @@
 """One worker process: it sets up once, then carries out tasks until it is stopped."""
 
-import gc
 import sys
 import time
 import traceback
@@ -57,10 +56,7 @@ def serve(connection: Connection, plan: Plan) -> None:
     sys.setswitchinterval(0.0002)
     with ExitStack() as stack:
         try:
-            gc.disable()  # Setting up makes a million objects that stay, and little garbage.
             worker = Worker(plan, stack, office)
-            gc.freeze()
-            gc.enable()
             office.send(worker.ready())
             while (task := office.receive()) is not None:
                 for outcomes in worker.carry_out(task):

@@ -1,5 +1,6 @@
 """Scoring with PyTorch: CUDA graphs on the GPU, float32 on the CPU."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -60,7 +61,12 @@ class TorchGpu:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._torch = torch = import_torch()
+        gc.disable()  # The import makes a million objects that stay, and each pass visits them all.
+        try:
+            self._torch = torch = import_torch()
+            gc.freeze()
+        finally:
+            gc.enable()
         if not torch.cuda.is_available():
             raise UnavailableError(f"PyTorch {torch.__version__} cannot use this GPU")
         self.notes: list[str] = []
