@@ -15,7 +15,11 @@ BINDINGS := $(addprefix .venv/tensorrt-bindings/,10.3.0 10.16.1.11 11.4.0.106)
 # pip compiles no bytecode here, so Python must keep what it compiles: runs start many processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run lab test lint
+# Stamps of installations.
+TESTED := .venv/extras-dev,train$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED)
+LINTED := .venv/extras-dev$(WANTED)
+
+.PHONY: run lab testable test lint check
 
 run: .venv/extras-lab$(WANTED)
 	$(BIN)/papermill infer.ipynb out.ipynb -p CHUNK_SIZE 64 --log-output $(ARGS)
@@ -23,14 +27,20 @@ run: .venv/extras-lab$(WANTED)
 lab: .venv/extras-lab$(WANTED)
 	$(BIN)/jupyter lab notebooks/infer.ipynb
 
-test: .venv/extras-dev,train$(if $(LINUX),$(comma)tensorrt-rtx)$(WANTED) $(if $(LINUX),$(BINDINGS) .venv/dali)
+testable: $(TESTED) $(if $(LINUX),$(BINDINGS) .venv/dali)
+
+test: testable
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist worksteal $(ARGS)
 
-lint: .venv/extras-dev$(WANTED)
+lint: $(LINTED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Both, side by side, on one installation.
+check:
+	$(MAKE) -j2 lint test LINTED=$(TESTED)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

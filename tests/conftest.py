@@ -10,11 +10,17 @@ from kit.devices import visible_gpus
 from tests import emulated_cupy
 
 
-def pytest_collection_modifyitems(items):
-    if not visible_gpus():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    reasons = {} if visible_gpus() else {"gpu": "no NVIDIA GPU"}
+    reasons |= {} if config.getoption("slow") else {"slow": "it needs --slow"}
+    for item in items:
+        for marker, reason in reasons.items():
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(scope="session")

@@ -84,6 +84,7 @@ def test_weights_that_do_not_fit(tmp_path, change, message):
         panel(stack, tmp_path, [entry | change])
 
 
+@pytest.mark.slow
 def test_the_reference_ensemble_votes_for_two_images_in_eight(tmp_path, demo_folder):
     paths = sorted(map(str, demo_folder.glob("test_images/*/*.dcm")))[:8]
     build_reference_ensemble(tmp_path, paths, ["test_efficientnet"])

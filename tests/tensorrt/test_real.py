@@ -76,6 +76,7 @@ def test_fixed_and_free_batches_build(tmp_path, gpu, precision):
 
 
 @needs(RTX)
+@pytest.mark.slow
 def test_a_b3_at_full_size_leaves_room_on_a_t4(tmp_path, demo_folder):
     paths = sorted(demo_folder.glob("test_images/*/*.dcm"))[:4]
     images = [kit.prepare_image(path, kit.Recipe(420, 240)) for path in paths]
