@@ -81,11 +81,15 @@ class Cluster:
         while not self._closed.wait(_POLL_SECONDS):
             self._look()
 
-    def _look(self) -> None:
+    def listed(self) -> set[str]:
+        """From the scheduler itself. `addresses` can be a moment behind."""
         try:
-            addresses = self.client.nthreads(callback_timeout=self.patience)
+            return set(self.client.nthreads(callback_timeout=self.patience))
         except Exception:  # Without its scheduler, a cluster has no workers.
-            addresses = {}
+            return set()
+
+    def _look(self) -> None:
+        addresses = self.listed()
         self.addresses = {name: name.rpartition(":")[0] for name in sorted(addresses)}
         self._seated = {name: seat for name, seat in self._seated.items() if name in addresses}
         new = [name for name in self.addresses if name not in self._seated]
@@ -172,7 +176,7 @@ class RemoteLink:
             yield
         except Exception as error:
             if not self._stopped.is_set():
-                lost = isinstance(error, OSError) or self._address not in self._cluster.addresses
+                lost = isinstance(error, OSError) or self._address not in self._cluster.listed()
                 cause = "left the cluster" if lost else f"failed ({describe(error)})"
                 self._deliver(Gone(f"Dask worker {self._address} {cause}; others took its images"))
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import queue
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -12,7 +14,7 @@ import pytest
 import kit
 from kit.devices import Gpu
 from kit.inference import relay
-from kit.inference.cluster import Cluster
+from kit.inference.cluster import Cluster, RemoteLink
 from kit.inference.journal import Journal
 from tests.builders import SMALL, good_rows, write_data, write_mean_models
 from tests.inference.commands import all_ended, journalled, start, wait_until
@@ -85,6 +87,14 @@ def test_a_cluster_that_loses_a_worker_or_its_client_gives_the_local_result(
     settings = kit.PrepareSettings(data_dir=data, output_dir=tmp_path / "p", scheduler=address)
     assert kit.prepare(settings, SMALL, quiet=True).counts["prepared"] == COUNT
     wait_until(lambda: not scorers(workers[:1]))
+
+
+@pytest.mark.parametrize(("listed", "cause"), [(set(), "left the cluster"), ({"a"}, "failed (")])
+def test_a_lost_worker_is_told_from_a_failing_one_before_the_next_poll(listed, cause):
+    cluster, heard = Mock(addresses={"a": "host"}, listed=lambda: listed), queue.SimpleQueue()
+    cluster.client.submit().result.side_effect = RuntimeError("Worker holding Actor was lost")
+    RemoteLink(cluster, "a", None, heard.put)
+    assert cause in heard.get(timeout=60).reason
 
 
 def seated(machine, *addresses):
