@@ -7,7 +7,7 @@ import numpy as np
 
 from kit.decode.codestream import Bytes
 from kit.decode.dicom import Dicom, ImageFile, read_image
-from kit.decode.files import explained
+from kit.decode.files import explained, version_of
 from kit.decode.header import Header
 from kit.decode.scan import Scan
 
@@ -55,7 +55,7 @@ class Outline:
     def read(cls, path: Path) -> "Outline | None":
         """None unless the file is plain. Whatever is wrong with it is an ImageError."""
         with explained(path):
-            version = _version(path)
+            version = version_of(path)
         if not (dicom := read_image(path)).plain:
             return None
         assert isinstance(dicom, Dicom) and dicom.stream
@@ -74,15 +74,10 @@ class Outline:
             with self.file.path.open("rb") as source:
                 source.seek(self.start)
                 whole = source.readinto(data[known:].data) == self.length
-            same = _version(self.file.path) == self.version
+            same = version_of(self.file.path) == self.version
         except OSError:
             return None
         return replace(self.file, data=data) if whole and same else None
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _address(content: bytes | memoryview) -> int:

@@ -48,6 +48,13 @@ def size_of(path: Path) -> int:
     return status.st_size
 
 
+def version_of(path: Path) -> tuple[int, int, int]:
+    """What differs once the file has changed. Journals hold a hash of it."""
+    status = path.stat()
+    # Copying tools restore the modification time. None can restore the change time.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def read_content(path: Path) -> bytes:
     if (size := size_of(path)) > MAX_FILE_BYTES:
         raise ImageError(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from kit.cases import Case
+from kit.decode.files import version_of
 from kit.inference.messages import Task
 from kit.preprocess.recipe import Recipe
 
@@ -24,9 +25,7 @@ def written_stamp(task: Task, case: Case, recipe: Recipe) -> str:
 
 def _stamp(path: Path, *more: object) -> str:
     try:
-        status = path.stat()
-        # Copying tools restore the modification time. None can restore the change time.
-        facts: object = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        facts: object = version_of(path)
     except OSError:
         facts = None
     return hashlib.sha256(ascii((str(path), facts, more)).encode()).hexdigest()[:16]
