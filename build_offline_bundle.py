@@ -6,7 +6,7 @@ import sys
 try:
     from kit.bundle.build import build_bundle
     from kit.bundle.settings import BundleSettings
-    from kit.flags import add_flags, converted, exit_code, reject_unknown_arguments
+    from kit.settings.flags import add_flags, converted, exit_code, reject_unknown_arguments
 except ModuleNotFoundError as error:
     sys.exit(f"{error}. Run this with the kit's own Python: .venv/bin/python, or pip install .")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kit import demo
-from kit.devices import visible_gpus
+from kit.system.devices import visible_gpus
 from tests import emulated_cupy
 
 

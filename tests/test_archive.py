@@ -12,8 +12,8 @@ from pydicom import uid
 
 import kit
 from kit import cli
-from kit.archive import find_cases
-from kit.cases import read_cases
+from kit.cases.sources import find_cases
+from kit.cases.table import read_split
 from tests.builders import SMALL, breast, read_csv, write_dicom, write_mean_models
 from tests.decode.formats import bare, dicom
 
@@ -177,7 +177,7 @@ def test_a_dicomdir_stands_for_its_folder(export):
 
 def test_the_competitions_files_without_their_table(real_data, mammograms):
     cases = find_cases([real_data / "rsna" / "test_images"], scoring=True)
-    table = {case.path: case for case in read_cases(real_data / "rsna")}
+    table = {case.path: case for case in read_split(real_data / "rsna")}
     assert [Path(case.path) for case in cases] == mammograms
     for case in cases:
         patient, _, side = case.prediction_id.split("_")

@@ -1,14 +1,15 @@
 import pytest
 
 import kit
-from kit.cases import IMAGE_COLUMNS, choose_split, read_cases
+from kit.cases.case import IMAGE_COLUMNS
+from kit.cases.table import choose_split, read_split
 
 CLEAN = "patient_id,image_id,view,prediction_id\n007,1,CC,007_L\n007,2,MLO,007_L\n"
 
 
 def read(folder, text):
     (folder / "test.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_cases(folder)
+    return read_split(folder)
 
 
 def test_ids_are_text(tmp_path):
@@ -68,7 +69,7 @@ def test_train_is_chosen_only_with_its_images(tmp_path):
 
 
 def test_the_real_training_table(real_data):
-    assert len(read_cases(real_data / "rsna", "train", IMAGE_COLUMNS)) == 54_706
+    assert len(read_split(real_data / "rsna", "train", IMAGE_COLUMNS)) == 54_706
 
 
 def test_ids_saved_as_floats_name_the_same_files_unless_a_file_has_that_name(tmp_path):
@@ -76,11 +77,11 @@ def test_ids_saved_as_floats_name_the_same_files_unless_a_file_has_that_name(tmp
     (tmp_path / "test_images" / "7" / "1.0.dcm").touch()
     rows = "patient_id;image_id;view;prediction_id\n12.0;34,00;cc.;a\n7;1.0;\uff23\uff23;b\n"
     (tmp_path / "test.csv").write_text(rows, encoding="utf-8")
-    found = [(*case.key, case.view) for case in read_cases(tmp_path)]
+    found = [(*case.key, case.view) for case in read_split(tmp_path)]
     assert found == [("12", "34", "CC"), ("7", "1.0", "CC")]
 
 
 def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path):
     (tmp_path / "test.csv").write_text("patient_id,image_id,view,prediction_id\n1,1.86E+09,CC,a\n")
     with pytest.raises(kit.KitError, match=r"line 2: image_id 1.86E\+09 looks rounded"):
-        read_cases(tmp_path)
+        read_split(tmp_path)

@@ -81,7 +81,7 @@ def test_importing_kit_loads_nothing_heavy():
     code = "import sys, kit, kit.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = {"torch", "cupy", "nvidia.dali", "tensorrt", "ipywidgets", "matplotlib", "pandas"}
-    assert "kit.api" in loaded and not loaded & {*heavy, "onnx", "onnxruntime", "sklearn"}
+    assert "kit.run.api" in loaded and not loaded & {*heavy, "onnx", "onnxruntime", "sklearn"}
 
 
 def test_ids_outside_the_consoles_encoding_do_not_end_the_run(tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from kit import kernels
-from kit.models.fused import launch
+from kit.models.backends.fused import launch
+from kit.system import kernels
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
 
@@ -29,10 +29,10 @@ def test_the_kernels_compile_for_a_t4(tmp_path, package, kernel):
 
 
 def test_two_blocks_of_any_fused_kernel_fit_a_t4(tmp_path):
-    report = nvcc(tmp_path, "kit.models.fused", "sm_75", launch.options(turing=True))
+    report = nvcc(tmp_path, "kit.models.backends.fused", "sm_75", launch.options(turing=True))
     assert 2 * max(map(int, re.findall(r"(\d+) bytes smem", report))) <= 64 * 1024
 
 
 def test_the_fused_kernels_compile_for_later_cards(tmp_path):
-    report = nvcc(tmp_path, "kit.models.fused", "sm_80", launch.options(turing=False))
+    report = nvcc(tmp_path, "kit.models.backends.fused", "sm_80", launch.options(turing=False))
     assert "expand_5x5_by_2" in report

@@ -1,7 +1,7 @@
 import pytest
 
 import kit
-from kit.metrics import probabilistic_f1, roc_auc
+from kit.results.metrics import probabilistic_f1, roc_auc
 
 
 def test_probabilistic_f1():

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import psutil
 
-from kit.errors import GPU_REMEDY, UnavailableError, require
+from kit.system.errors import GPU_REMEDY, UnavailableError, require
 
 _INTERVAL = 0.05  # seconds
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kit.child import call_in_child
-from kit.errors import ImageError, RunError
+from kit.models.backends.torch import import_torch
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
-from kit.models.torch import import_torch
 from kit.preprocess.cpu import prepare_image
+from kit.system.child import call_in_child
+from kit.system.errors import ImageError, RunError
 
 NETWORKS = ("efficientnet_b3",) * 5 + ("efficientnet_b4",) * 5
 _IMAGES, _POSITIVE = 8, 2  # Each member's threshold makes two of the first eight images positive.

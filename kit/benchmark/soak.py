@@ -12,15 +12,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kit.atomic import STATE_FOLDER
 from kit.benchmark.memory import MemoryWatch
-from kit.cases import SCORING_COLUMNS, read_cases
-from kit.errors import InputError, RunError
-from kit.flags import exit_code
-from kit.inference.report import IMAGES, REPORT
-from kit.inference.rescoring import read_rows, run_ensemble
-from kit.inference.submission import FILE_NAME
-from kit.tables import csv_text, read_table
+from kit.cases.case import SCORING_COLUMNS
+from kit.cases.csv_files import csv_text, read_table
+from kit.cases.table import read_split
+from kit.results.report import IMAGES, REPORT
+from kit.results.rescoring import read_rows, run_ensemble
+from kit.results.submission import FILE_NAME
+from kit.settings.flags import exit_code
+from kit.system.errors import InputError, RunError
+from kit.system.files import STATE_FOLDER
 
 _KILLED_AT = 0.4
 _REPORTS = 10
@@ -114,7 +115,7 @@ def main() -> int:
     if given.work.exists():
         raise InputError(f"{given.work} exists; name a new folder")
     data, out = given.work / "data", given.work / "results"
-    kinds = write_corpus([case.path for case in read_cases(given.data)], data, given.images)
+    kinds = write_corpus([case.path for case in read_split(given.data)], data, given.images)
     places = map(str, (data, "--models", given.models, "--out", out))
     command = [sys.executable, "-m", "kit", "infer", *places, *flags]
     watch(command, out, given.images, kill_at=_KILLED_AT * given.images)

@@ -16,9 +16,9 @@ from kit.bundle.staging import staged
 from kit.bundle.submission import commands, write_generated
 from kit.bundle.uv import Uv
 from kit.bundle.wheels import build_wheel, gather
-from kit.child import Say, printer
-from kit.errors import InputError, RunError
-from kit.flags import flag
+from kit.settings.flags import flag
+from kit.system.errors import InputError, RunError
+from kit.system.old_child import Say, printer
 
 
 def build_bundle(settings: BundleSettings, *, quiet: bool = False) -> Manifest:

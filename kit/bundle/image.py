@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from kit.bundle.installer import PROTECTED
-from kit.errors import InputError
+from kit.system.errors import InputError
 
 Pins = dict[str, str]
 """Versions, by the package's normalised name."""

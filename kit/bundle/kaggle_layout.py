@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kit.bundle.manifest import ARCHIVE
 from kit.bundle.submission import DATASET_METADATA, KERNEL_METADATA
-from kit.cases import Case
-from kit.errors import RunError
+from kit.cases.case import Case
+from kit.system.errors import RunError
 
 MAX_TOP_LEVEL = 50
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kit.bundle.installer import MANIFEST, copy
-from kit.errors import InputError
-from kit.fields import from_json
 from kit.models.ensemble import read_json
+from kit.settings.fields import from_json
+from kit.system.errors import InputError
 
 FORMAT = 1
 ARCHIVE = re.compile(r"\.(zip|tar|t?gz|t?bz2|t?xz|zst|7z|rar)$", re.IGNORECASE)

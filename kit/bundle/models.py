@@ -6,13 +6,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from kit.bundle.settings import BundleSettings
-from kit.child import Say
-from kit.errors import InputError
+from kit.models.backends.tensorrt import store
 from kit.models.ensemble import FILE_NAME, Ensemble, read_ensemble
 from kit.models.graph.files import files_of
 from kit.models.member import Member
-from kit.models.tensorrt import store
 from kit.settings import Settings
+from kit.system.errors import InputError
+from kit.system.old_child import Say
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from packaging.version import Version
 from kit.bundle.image import Pins
 from kit.bundle.models import Models
 from kit.bundle.settings import BundleSettings
-from kit.child import Say
-from kit.errors import InputError
+from kit.system.errors import InputError
+from kit.system.old_child import Say
 
 CHECKOUT = Path(__file__).parents[2]
 CUPY, _OLDEST_CUPY = "cupy-cuda12x", 14

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from kit import demo
-from kit.atomic import make_output_folder
 from kit.bundle import kaggle_layout
 from kit.bundle.image import as_requirements
 from kit.bundle.installer import PROTECTED
@@ -21,15 +20,17 @@ from kit.bundle.manifest import read_manifest
 from kit.bundle.settings import BundleSettings
 from kit.bundle.submission import NOTEBOOK
 from kit.bundle.uv import Uv
-from kit.cases import Case, read_cases
-from kit.child import Say
+from kit.cases.case import Case
+from kit.cases.table import read_split
 from kit.demo.detectors import write_models
-from kit.errors import InputError, RunError, UnavailableError
-from kit.inference.report import IMAGES, REPORT
-from kit.inference.submission import FILE_NAME
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.preprocess.recipe import Recipe
+from kit.results.report import IMAGES, REPORT
+from kit.results.submission import FILE_NAME
+from kit.system.errors import InputError, RunError, UnavailableError
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say
 
 _RESULTS = (FILE_NAME, IMAGES, REPORT, "out.ipynb")
 _OLDER_DECODER = "nvidia-nvimgcodec-cu12"
@@ -44,7 +45,7 @@ def check_rehearsal(settings: BundleSettings) -> None:
     if results.is_relative_to(Path(settings.output_dir).expanduser().resolve()):
         raise InputError("--rehearsal-dir cannot be inside the bundle, which gets uploaded")
     if settings.data:
-        read_cases(Path(settings.data).expanduser())
+        read_split(Path(settings.data).expanduser())
 
 
 def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings, say: Say) -> None:
@@ -54,7 +55,7 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings, say
         data, inputs = Path(settings.data).expanduser(), Path(scratch, "kaggle", "input")
         if not settings.data:
             demo.write_data(data := Path(scratch, "phantoms"))
-        cases, arguments = read_cases(data), []
+        cases, arguments = read_split(data), []
         kaggle_layout.copy_competition(data, cases, inputs / "competitions" / manifest.competition)
         kaggle_layout.upload(bundle, inputs / "datasets" / manifest.dataset)
         homes = {python: Path(scratch, python) for python in pythons}

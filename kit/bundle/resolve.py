@@ -14,7 +14,7 @@ from packaging.utils import parse_wheel_filename
 from kit.bundle.image import Pins, as_requirements
 from kit.bundle.installer import PROTECTED
 from kit.bundle.uv import Uv
-from kit.errors import RunError
+from kit.system.errors import RunError
 
 GLIBC = 35
 """The minor version in Kaggle's older image. Its wheels serve the newer one too."""

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from kit import demo
 from kit.decode.gpu import GPU_DECODERS
-from kit.errors import InputError
-from kit.fields import convert_field, normalise, option, reject_unknown
 from kit.settings import Settings
+from kit.settings.fields import convert_field, normalise, option, reject_unknown
+from kit.system.errors import InputError
 
 Runtime = Literal["torch", "tensorrt", "tensorrt-rtx", "cpu"]
 Decoder = Literal["dali", "nvimgcodec"]

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kit.atomic import make_output_folder
 from kit.bundle.installer import MANIFEST
 from kit.bundle.manifest import read_manifest
 from kit.bundle.submission import GENERATED
-from kit.errors import InputError
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder
 
 
 @contextmanager

@@ -13,9 +13,9 @@ import nbformat
 from kit.bundle import installer
 from kit.bundle.manifest import Manifest
 from kit.bundle.needs import CHECKOUT
-from kit.errors import InputError
-from kit.inference.submission import FILE_NAME
+from kit.results.submission import FILE_NAME
 from kit.settings import Settings
+from kit.system.errors import InputError
 
 NOTEBOOK = "submission.ipynb"
 DATASET_METADATA, KERNEL_METADATA = "dataset-metadata.json", "kernel-metadata.json"

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from uv import find_uv_bin
 
-from kit.errors import RunError
+from kit.system.errors import RunError
 
 
 @dataclass(frozen=True)

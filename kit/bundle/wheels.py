@@ -18,8 +18,8 @@ from tqdm import tqdm
 from kit.bundle.image import Pins
 from kit.bundle.resolve import Release, locate, resolve
 from kit.bundle.uv import Uv, without_passwords
-from kit.child import Say
-from kit.errors import RunError, describe
+from kit.system.errors import RunError, describe
+from kit.system.old_child import Say
 
 
 def cache_folder() -> Path:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from kit.decode.header import check_size
 from kit.decode.scan import Scan, code_lengths
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 
 CODECS = JPEG_2000, JPEG_LOSSLESS = "JPEG 2000", "JPEG Lossless"
 Bytes = NDArray[np.uint8]

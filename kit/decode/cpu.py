@@ -12,7 +12,7 @@ from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
 from kit.decode.codestream import END
 from kit.decode.dicom import Dicom, ImageFile, read_image
 from kit.decode.png import Png, decode_png
-from kit.errors import ImageError, describe, require
+from kit.system.errors import ImageError, describe, require
 
 CPU_DECODERS: Final = ("pydicom", "dicomsdl")
 _MOST_UNUSED = 1024  # bytes
@@ -57,7 +57,7 @@ def _pydicom(dicom: Dicom) -> NDArray[Any]:
 @functools.cache
 def _pydicom_decoder(syntax: UID) -> Decoder:
     """A decoder of our own, so that pixels do not depend on which plugins are installed."""
-    from kit.decode import imagecodecs_plugin
+    from kit.decode.backends import imagecodecs_plugin
 
     decoder = Decoder(syntax)
     if imagecodecs_plugin.is_available(syntax):

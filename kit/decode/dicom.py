@@ -15,7 +15,7 @@ from kit.decode import png
 from kit.decode.codestream import JPEG_2000, JPEG_LOSSLESS, Codestream, inspect, jpeg_shape
 from kit.decode.files import explained, parse_dicom, read_content
 from kit.decode.header import Header, read_header, tag_name
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)

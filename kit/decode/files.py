@@ -12,7 +12,7 @@ import pydicom
 from pydicom import uid
 from pydicom.filereader import read_dataset, read_preamble
 
-from kit.errors import ImageError, describe
+from kit.system.errors import ImageError, describe
 
 MAX_FILE_BYTES = 2**30
 HEAD_BYTES = 4096

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from kit.decode import codestream, synthetic
+from kit.decode.backends.dali import Dali
+from kit.decode.backends.nvimgcodec import NvImageCodec
 from kit.decode.codestream import Bytes
 from kit.decode.cpu import read_pixels
-from kit.decode.dali import Dali
 from kit.decode.encoded import Encoded
 from kit.decode.header import Header
-from kit.decode.nvimgcodec import NvImageCodec
 from kit.decode.survey import Surveyor
-from kit.devices import is_out_of_memory
-from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
+from kit.system.devices import is_out_of_memory
+from kit.system.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
 
 GPU_DECODERS = ("nvimgcodec", "dali")
 LANES = 2

@@ -9,7 +9,7 @@ from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
 from kit.decode.voi import Lut, Window, read_lut, read_luts, read_windows
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 
 # Under this side, the sum of a line's squared grey levels fits 32 bits.
 MAX_SIDE = 30_000

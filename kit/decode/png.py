@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kit.decode.header import Header, check_size
-from kit.errors import ImageError, describe, require
+from kit.system.errors import ImageError, describe, require
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kit.decode.scan import Scan
-from kit.kernels import Kernels
+from kit.system.kernels import Kernels
 
 _LANES = 32  # threads for one row
 

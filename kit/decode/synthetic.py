@@ -9,7 +9,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
 from kit.decode.codestream import JPEG_2000
-from kit.errors import require
+from kit.system.errors import require
 
 
 def encode_frame(pixels: NDArray[Any], codec: str, bits: int) -> bytes:

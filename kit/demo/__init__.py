@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kit.atomic import make_output_folder
 from kit.demo.phantoms import write_data
-from kit.errors import InputError
 from kit.models.ensemble import FILE_NAME
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder
 
 NAME = "demo"
 _MARKER = "DEMO.txt"

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.atomic import make_output_folder
-from kit.child import Say
 from kit.demo.training import start_demo
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say
 
 _SHAPE = (20, 48, 48)
 _TEXT = """\

@@ -7,12 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kit.atomic import make_output_folder
-from kit.child import Say
 from kit.decode.codestream import JPEG_LOSSLESS
 from kit.decode.synthetic import encode_dicom
 from kit.demo.phantoms import phantom
-from kit.errors import InputError
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say
 
 CONFIG = "demo.toml"
 _MASS_SCALE, _SHRINK, _BITS = 4, 4, 12

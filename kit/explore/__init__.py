@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from kit.explore.settings import ExploreSettings
-from kit.fields import from_json
+from kit.settings.fields import from_json
 
 if TYPE_CHECKING:
     from kit.explore.app import Explorer

@@ -7,7 +7,6 @@ from importlib import resources
 import ipywidgets as widgets
 from markupsafe import Markup
 
-from kit.errors import describe
 from kit.explore import markup
 from kit.explore.catalogue import LABELS, Row
 from kit.explore.settings import ExploreSettings
@@ -19,8 +18,9 @@ from kit.explore.views.pipeline import PipelineView
 from kit.explore.views.recipe import RecipeView
 from kit.explore.views.review import ReviewView
 from kit.explore.worker import Worker
-from kit.fields import reject_unknown
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import reject_unknown
+from kit.system.errors import describe
 
 _VIEWS: dict[str, Callable[[State], View]] = {
     "Cases": CasesView,

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from kit.errors import InputError
 from kit.explore import ExploreSettings, open_explorer
-from kit.flags import add_flags, converted, exit_code
+from kit.settings.flags import add_flags, converted, exit_code
+from kit.system.errors import InputError
 
 _REPEATS = 10
 # A control, and the two values that it goes back and forth between.

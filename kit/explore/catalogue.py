@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kit.cases import Case
+from kit.cases.case import Case
 from kit.explore.results import Result
 from kit.preprocess.geometry import side_of
 

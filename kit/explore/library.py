@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 from loky import cpu_count
 
-from kit.cases import Case
-from kit.child import ChildPool
-from kit.errors import ImageError
-from kit.inference.cpu_pool import attempt, decoding_pool
-from kit.inference.stages import begun_early
+from kit.cases.case import Case
+from kit.decode.pool import attempt, decoding_pool
+from kit.system.errors import ImageError
+from kit.system.old_child import ChildPool
+from kit.system.overlap import begun_early
 
 T = TypeVar("T")
 _MOST_CHILDREN = 4

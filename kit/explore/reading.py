@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kit.cases import Case
+from kit.cases.case import Case
 from kit.decode.cpu import decode
 from kit.decode.dicom import read_image
 from kit.decode.facts import header_facts

@@ -4,18 +4,17 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kit import metrics
-from kit.errors import InputError
-from kit.fields import from_json
-from kit.inference import report
-from kit.inference.messages import Key, Outcome
-from kit.inference.rescoring import images_file, read_rows, recorded_ensemble
-from kit.inference.submission import breast_predictions, image_value
 from kit.models.ensemble import Ensemble, read_json
 from kit.models.rules import Rules
 from kit.preprocess.recipe import Recipe
+from kit.results import metrics, report
+from kit.results.evaluation.out_of_fold import DEMO, out_of_fold
+from kit.results.outcome import Key, Outcome
+from kit.results.rescoring import images_file, read_rows, recorded_ensemble
+from kit.results.submission import breast_predictions, image_value
+from kit.settings.fields import from_json
+from kit.system.errors import InputError
 from kit.train import record
-from kit.train.evaluation.out_of_fold import DEMO, out_of_fold
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kit.fields import normalise, option
 from kit.settings import Split
+from kit.settings.fields import normalise, option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,21 +8,23 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from kit import api, demo
-from kit.archive import find_cases, has_table
-from kit.cases import IMAGE_COLUMNS, Case, cases_in, choose_split, open_table
+from kit import demo
+from kit.cases.case import IMAGE_COLUMNS, Case
+from kit.cases.csv_files import Table
+from kit.cases.sources import find_cases, has_table
+from kit.cases.table import cases_in, choose_split, open_table
 from kit.demo.exploring import add_hard_cases
-from kit.errors import InputError, KitError
 from kit.explore.catalogue import Row
 from kit.explore.results import Results, read_results
 from kit.explore.settings import ExploreSettings
-from kit.inference import report
 from kit.models.ensemble import Ensemble, read_ensemble
 from kit.preprocess import boxes
 from kit.preprocess.folder import read_recipe
 from kit.preprocess.recipe import Recipe
+from kit.results import report
+from kit.run import api
 from kit.settings import Settings
-from kit.tables import Table
+from kit.system.errors import InputError, KitError
 from kit.train.labels import join_labels
 from kit.train.samples import binary_labels, plain_group
 

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 from cachetools import LRUCache, cached
 
 from kit.decode.voi import Window
-from kit.errors import ImageError
 from kit.explore import reading
 from kit.explore.catalogue import Row
 from kit.explore.library import AbsentError, Library
@@ -15,6 +14,7 @@ from kit.explore.sources import Sources
 from kit.explore.worker import Worker
 from kit.preprocess.recipe import Recipe, Windowing
 from kit.preprocess.stages import Stages, Windowed
+from kit.system.errors import ImageError
 
 
 class View(Protocol):

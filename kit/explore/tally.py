@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit import metrics
 from kit.explore.catalogue import Row, highest_first
 from kit.models.rules import Rules
+from kit.results import metrics
 
 
 @dataclass(frozen=True)

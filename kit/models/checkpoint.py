@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from kit.errors import InputError, describe
+from kit.system.errors import InputError, describe
 
 # Plain data that training loops save beside the weights: arguments, paths and a best score.
 _SCALAR = np.float64(0).__reduce__()[0]

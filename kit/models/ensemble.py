@@ -9,12 +9,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from kit.atomic import write_atomically
-from kit.errors import InputError
-from kit.fields import convert, from_json, reject_unknown
 from kit.models.member import Member
 from kit.models.rules import Rules
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import convert, from_json, reject_unknown
+from kit.system.errors import InputError
+from kit.system.files import write_atomically
 
 FORMAT = 1
 FILE_NAME = "ensemble.json"

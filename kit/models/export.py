@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kit.errors import TORCH_REMEDY, InputError, RunError, describe, require
+from kit.models.backends.onnxruntime import open_onnx
+from kit.models.backends.torch import import_torch, open_torch_cpu
 from kit.models.graph.files import pin_layout
 from kit.models.graph.fold import fold_normalisation, fold_sigmoid, output_kind
 from kit.models.member import Member
-from kit.models.onnxruntime import open_onnx
 from kit.models.probe import EXPORT, probe_score
-from kit.models.torch import import_torch, open_torch_cpu
 from kit.models.voting import is_probability
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import TORCH_REMEDY, InputError, RunError, describe, require
 
 OPSET = 18
 

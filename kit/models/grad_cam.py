@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kit.errors import UnavailableError
 from kit.models.member import Member
 from kit.models.network import load_scorer
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import UnavailableError
 
 
 def grad_cam(

@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.errors import ImageError, UnavailableError
+from kit.models.backends.torch import import_torch
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.models.occlusion import occlusion
 from kit.models.reference import open_on_cpu
-from kit.models.torch import import_torch
 from kit.models.tta import with_flip
 from kit.models.voting import fault_in
+from kit.system.errors import ImageError, UnavailableError
 
 Method = Literal["auto", "Grad-CAM", "occlusion"]
 _SQUARES = {"coarse": 5, "fine": 11}

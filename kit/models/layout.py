@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.errors import InputError
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
 
 PIXEL_TYPES = ("float32", "float16", "float64", "uint8", "int32")
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from kit.errors import InputError
-from kit.fields import normalise, option
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import normalise, option
+from kit.system.errors import InputError
 
 RESULT_COLUMNS = ("patient_id", "image_id", "prediction_id", "status", "reason", "decoder")
 """The columns of images.csv that come before the members', and so cannot name one."""

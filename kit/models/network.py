@@ -5,12 +5,12 @@ from pathlib import Path
 import timm
 import torch
 
-from kit.errors import InputError, describe
-from kit.fields import nearest
 from kit.models.checkpoint import differences, read_weights
 from kit.models.member import Member
 from kit.models.program import Program
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import nearest
+from kit.system.errors import InputError, describe
 
 
 class Scorer(torch.nn.Module):

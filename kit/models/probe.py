@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.errors import InputError, KitError, UnavailableError, describe
 from kit.models.voting import Runner, is_probability
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError, KitError, UnavailableError, describe
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.export.passes import move_to_device_pass
 
-from kit.errors import InputError, describe
 from kit.models.layout import read_layout
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError, describe
 
 
 class Program(torch.nn.Module):

@@ -3,13 +3,13 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from kit.errors import InputError, UnavailableError
+from kit.models.backends.onnxruntime import open_onnx
+from kit.models.backends.torch import open_torch_cpu
 from kit.models.member import Member
-from kit.models.onnxruntime import open_onnx
 from kit.models.probe import probe_score
-from kit.models.torch import open_torch_cpu
 from kit.models.voting import Runner, is_probability
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError, UnavailableError
 
 
 def open_on_cpu(

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kit.errors import InputError
-from kit.fields import normalise, option
 from kit.models.member import Member
+from kit.settings.fields import normalise, option
+from kit.system.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

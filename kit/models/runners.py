@@ -4,20 +4,20 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from kit.child import Attempt, Say
-from kit.errors import UnavailableError
-from kit.models import fused
+from kit.models.backends import fused
+from kit.models.backends.onnxruntime import open_onnx, open_onnx_gpu
+from kit.models.backends.tensorrt import library
+from kit.models.backends.tensorrt.provider import EngineProvider
+from kit.models.backends.torch import TorchGpu, open_torch_cpu
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
-from kit.models.onnxruntime import open_onnx, open_onnx_gpu
 from kit.models.probe import probe_score
 from kit.models.reference import reference_score
-from kit.models.tensorrt import library
-from kit.models.tensorrt.provider import EngineProvider
-from kit.models.torch import TorchGpu, open_torch_cpu
 from kit.models.tta import with_flip
 from kit.models.voting import Runner, Voter
 from kit.settings import Settings
+from kit.system.errors import UnavailableError
+from kit.system.old_child import Attempt, Say
 
 TORCH_FUSED, TORCH_GPU, ONNX_GPU = "torch fused (GPU)", "torch (GPU)", "onnxruntime (GPU)"
 ONNX_CPU, TORCH_CPU = "onnxruntime (CPU)", "torch (CPU)"
@@ -84,7 +84,7 @@ def open_panel(
     attempt: Attempt = nullcontext,
 ) -> Panel:
     """Load every member once. They stay loaded until `stack` closes. `say` gets progress."""
-    folder, engines = ensemble.folder, EngineProvider(ensemble.folder, settings, say)
+    folder, engines = ensemble.folder, EngineProvider(ensemble.folder, settings)
     gpu: TorchGpu | None = None
 
     def open_runner(runner: str, member: Member) -> AbstractContextManager[tuple[Runner, int]]:

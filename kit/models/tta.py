@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.errors import require
 from kit.models.voting import Runner, is_probability
+from kit.system.errors import require
 
 
 def with_flip(run: Runner) -> Runner:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kit.cases import Case
-from kit.errors import InputError
+from kit.cases.case import Case
+from kit.cases.csv_files import Table, read_number, read_table, unformatted_id
 from kit.preprocess.recipe import Recipe
-from kit.tables import Table, read_number, read_table, unformatted_id
+from kit.system.errors import InputError
 
 FILE_NAME = "boxes.csv"
 # x and y with a size are left out: some detectors mean the corner by them, and some the centre.

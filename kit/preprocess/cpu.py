@@ -9,16 +9,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.cpu import decode
 from kit.decode.dicom import read_image
 from kit.decode.header import Header
-from kit.errors import InputError
-from kit.fields import convert
 from kit.preprocess.geometry import CellSums, Placement, Question, RowSums, decide
 from kit.preprocess.intensity import grey_image, grey_table
 from kit.preprocess.profile import Sums
 from kit.preprocess.recipe import CLAHE_CLIP, CLAHE_TILES, JPEG_QUALITY, Recipe
+from kit.settings.fields import convert
+from kit.system.errors import InputError
 
 Image = NDArray[Any]
 _STRIP = 64  # rows squared at a time, to stay in the cache

@@ -2,7 +2,7 @@
 
 import math
 
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.preprocess.geometry import side_of
 from kit.preprocess.stages import Stages
 

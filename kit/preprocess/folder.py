@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from kit.atomic import make_output_folder, write_atomically
-from kit.errors import InputError
-from kit.fields import from_json
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import from_json
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder, write_atomically
 
 FORMAT = 1
 FILE_NAME = "recipe.json"

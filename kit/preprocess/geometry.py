@@ -8,11 +8,11 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.header import Header
-from kit.errors import ImageError
 from kit.preprocess import otsu, profile
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import ImageError
 
 MAX_CANVAS_PIXELS = 2**30
 _FRACTIONS_UP_TO = 2  # No breast ends within two pixels of the corner.

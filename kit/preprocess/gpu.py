@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.gpu import DevicePixels
-from kit.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
-from kit.kernels import Kernels
 from kit.preprocess.geometry import CellSums, Placement, Question, RowSums, decide
 from kit.preprocess.intensity import grey_table
 from kit.preprocess.recipe import CLAHE_CLIP, CLAHE_TILES, JPEG_QUALITY, Recipe
+from kit.system.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
+from kit.system.kernels import Kernels
 
 _STRIP, _LANES = 64, 32  # rows for one thread of column_sums; threads for one row of row_sums
 _AREA, _BOX, _ENLARGE, _BILINEAR = range(4)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from kit.decode.header import Header, tag_name
 from kit.decode.voi import Lut, Window
-from kit.errors import ImageError
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import ImageError
 
 Grey = NDArray[np.uint8]
 Floats = NDArray[np.float32]

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from kit.fields import normalise, option
+from kit.settings.fields import normalise, option
 
 JPEG_QUALITY = 95
 CLAHE_CLIP = 2.0

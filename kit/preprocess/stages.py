@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.header import Header
 from kit.decode.voi import Window
 from kit.preprocess import otsu, previews, profile

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kit.api import infer
-from kit.child import printer
 from kit.demo.shapes import write_segmentation_demo
 from kit.demo.training import write_training_demo
-from kit.errors import TRAIN_REMEDY, InputError
-from kit.inference import report
+from kit.models.backends.torch import import_torch
 from kit.models.ensemble import Ensemble
-from kit.models.torch import import_torch
+from kit.results import report
+from kit.results.evaluation.levels import Scored
+from kit.results.evaluation.out_of_fold import out_of_fold
+from kit.results.evaluation.report import Evaluation, write_report
+from kit.results.evaluation.results import inference_results, multilabel_results
+from kit.run.api import infer
 from kit.settings import Settings
+from kit.system.errors import TRAIN_REMEDY, InputError
+from kit.system.old_child import printer
 from kit.train.config import Config
 from kit.train.config_file import read_config
-from kit.train.evaluation.levels import Scored
-from kit.train.evaluation.out_of_fold import out_of_fold
-from kit.train.evaluation.report import Evaluation, write_report
-from kit.train.evaluation.results import inference_results, multilabel_results
 from kit.train.exporting import write_models
 from kit.train.launch import launch
 from kit.train.record import FILE_NAME, Record, open_training

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from kit.atomic import write_atomically
-from kit.child import Say
+from kit.system.files import write_atomically
+from kit.system.old_child import Say
 from kit.train.config import Common
 from kit.train.learner import Batch, Learner, make_optimizer
 from kit.train.loop import Task

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from torch.utils.data import DataLoader, Subset
 
-from kit import metrics
-from kit.errors import RunError
+from kit.results import metrics
+from kit.system.errors import RunError
 from kit.train.augment import apply_changes, draw_changes
 from kit.train.images import Images
 from kit.train.learner import Batch, autocast, layout, share_of_batch

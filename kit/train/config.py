@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from kit.fields import normalise, option
 from kit.models.ensemble import VIEWS
 from kit.settings import Device, Precision
+from kit.settings.fields import normalise, option
 
 Optimizer = Literal["sgd", "adam", "adamw", "adagrad", "adadelta", "rmsprop"]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kit.errors import InputError
+from kit.system.errors import InputError
 from kit.train.config import Config
 from kit.train.toml_file import PATCH_TASKS, beside, build_config, read_content, refuse_keys
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from kit.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
-from kit.inference.stages import begun_early
+from kit.system.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
+from kit.system.overlap import begun_early
 from kit.train.images import Images, read_encoded, resized
 
 BATCHES_AHEAD = 3

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kit.atomic import make_output_folder, write_atomically
-from kit.cases import code
-from kit.child import Say
-from kit.errors import InputError
+from kit.cases.case import code
+from kit.cases.csv_files import csv_text, escape
 from kit.preprocess import folder as prepared
 from kit.preprocess.recipe import Recipe
-from kit.tables import csv_text, escape
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder, write_atomically
+from kit.system.old_child import Say
 from kit.train.config import Config
 from kit.train.folds import check_folds, with_folds
 from kit.train.preparing import prepare_missing

@@ -9,10 +9,10 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
-from kit.pictures import as_png
+from kit.results.evaluation.plots import PLOTS
+from kit.results.evaluation.report import Evaluation
+from kit.results.pictures import as_png
 from kit.train.api import Training
-from kit.train.evaluation.plots import PLOTS
-from kit.train.evaluation.report import Evaluation
 from kit.train.log import read_log
 from kit.train.record import FILE_NAME, read_record
 from kit.train.run_folder import SEGMENTATION

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from kit.atomic import make_output_folder
-from kit.cases import code
-from kit.child import Say
-from kit.errors import InputError, KitError
+from kit.cases.case import code
 from kit.models.ensemble import FILE_NAME, Ensemble, read_ensemble
 from kit.models.member import Member
 from kit.models.rules import Rules
-from kit.train.evaluation.figures import best_thresholds
-from kit.train.evaluation.out_of_fold import out_of_fold
+from kit.results.evaluation.figures import best_thresholds
+from kit.results.evaluation.out_of_fold import out_of_fold
+from kit.system.errors import InputError, KitError
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say
 from kit.train.record import Record, check_same_labels
 from kit.train.run_folder import WEIGHTS, kept_graph
 

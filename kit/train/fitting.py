@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from filelock import FileLock
 
-from kit.atomic import make_output_folder
-from kit.child import Say, printer
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say, printer
 from kit.train.benchmark import time_steps
 from kit.train.classification import Classification
 from kit.train.config import Config

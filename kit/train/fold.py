@@ -8,9 +8,9 @@ import torch
 from filelock import FileLock, Timeout
 from safetensors.torch import save
 
-from kit.atomic import make_output_folder, write_atomically
-from kit.child import printer
-from kit.errors import InputError, RunError
+from kit.system.errors import InputError, RunError
+from kit.system.files import make_output_folder, write_atomically
+from kit.system.old_child import printer
 from kit.train.config import Common
 from kit.train.learner import Learner, seed_of
 from kit.train.loop import Task, fit, read_checkpoint

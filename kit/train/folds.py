@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kit.errors import InputError
+from kit.system.errors import InputError
 from kit.train.samples import Sample
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 
 _ENDINGS = {".jpg": b"\xff\xd9", ".png": b"IEND"}
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from kit.cases import IMAGE_COLUMNS, Case, code
-from kit.errors import InputError
-from kit.tables import read_table, unformatted_id
+from kit.cases.case import IMAGE_COLUMNS, Case, code
+from kit.cases.csv_files import read_table, unformatted_id
+from kit.system.errors import InputError
 from kit.train.samples import GROUPS, Sample, binary_labels, group_reader
 
 

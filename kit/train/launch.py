@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kit.errors import RunError
+from kit.system.errors import RunError
 from kit.train.settings import TrainSettings
 
 

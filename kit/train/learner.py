@@ -12,7 +12,7 @@ from timm.optim import param_groups_weight_decay
 from timm.utils import ModelEmaV3
 from torch.nn.parallel import DistributedDataParallel
 
-from kit.errors import InputError
+from kit.system.errors import InputError
 from kit.train.batch_norm import SharedStatistics
 from kit.train.config import Machine, Schedule
 from kit.train.world import World

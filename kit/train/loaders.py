@@ -10,8 +10,8 @@ import loky
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from kit.child import Say
-from kit.errors import KitError, UnavailableError
+from kit.system.errors import KitError, UnavailableError
+from kit.system.old_child import Say
 from kit.train.config import Machine
 from kit.train.dali import DaliLoader
 from kit.train.images import Images

@@ -5,9 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from kit.atomic import write_atomically
-from kit.child import Say
-from kit.errors import TRAIN_REMEDY, UnavailableError, require
+from kit.system.errors import TRAIN_REMEDY, UnavailableError, require
+from kit.system.files import write_atomically
+from kit.system.old_child import Say
 
 FILE_NAME = "log.jsonl"
 

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import torch
 from tqdm import tqdm
 
-from kit.atomic import write_atomically
-from kit.child import printer
-from kit.errors import InputError, RunError, describe
+from kit.system.errors import InputError, RunError, describe
+from kit.system.files import write_atomically
+from kit.system.old_child import printer
 from kit.train.config import Common
 from kit.train.learner import Batch, Learner
 from kit.train.log import Log

@@ -7,9 +7,9 @@ from typing import Any
 import timm
 import torch
 
-from kit.errors import InputError, UnavailableError, describe
 from kit.models.checkpoint import differences, read_weights
 from kit.models.network import check_name, size_option
+from kit.system.errors import InputError, UnavailableError, describe
 from kit.train.config import Config, Model
 from kit.train.record import Record
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from kit.atomic import make_output_folder, write_atomically
-from kit.child import Say
-from kit.errors import InputError
-from kit.tables import csv_text, escape
+from kit.cases.csv_files import csv_text, escape
+from kit.results.evaluation.figures import best_thresholds
+from kit.results.evaluation.out_of_fold import out_of_fold
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder, write_atomically
+from kit.system.old_child import Say
 from kit.train.classification import Inputs
-from kit.train.evaluation.figures import best_thresholds
-from kit.train.evaluation.out_of_fold import out_of_fold
 from kit.train.images import Images
 from kit.train.loaders import open_loader
 from kit.train.networks import build_network

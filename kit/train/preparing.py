@@ -4,17 +4,18 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from kit.atomic import make_output_folder, write_atomically
-from kit.cases import Case
-from kit.child import printer
-from kit.errors import RunError
-from kit.inference.job import Job
-from kit.inference.messages import Key, Task
+from kit.cases.case import Case
 from kit.models.ensemble import read_json
 from kit.preprocess.boxes import cases_for
 from kit.preprocess.folder import claim_folder
 from kit.preprocess.recipe import Recipe
+from kit.results.outcome import Key
+from kit.run.job import Job
+from kit.run.messages import Task
 from kit.settings import PrepareSettings
+from kit.system.errors import RunError
+from kit.system.files import make_output_folder, write_atomically
+from kit.system.old_child import printer
 from kit.train.config import Config
 
 _SOURCES = "sources.json"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.errors import InputError
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
 from kit.train.config import Config
 from kit.train.config_file import read_config
 from kit.train.run_folder import CLASSIFICATION, SCORES, claim_run, dotted, read_run

@@ -8,9 +8,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from kit.atomic import make_output_folder, write_atomically
-from kit.errors import InputError
 from kit.models.ensemble import read_json
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder, write_atomically
 from kit.train.toml_file import C, build_config
 
 CLASSIFICATION, SEGMENTATION = "training.json", "segmentation.json"

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.cases import IMAGE_COLUMNS, Case, cases_in, check_file_name, code
-from kit.errors import InputError
-from kit.fields import convert
-from kit.tables import Table, read_table, unformatted_id
+from kit.cases.case import IMAGE_COLUMNS, Case, check_file_name, code
+from kit.cases.csv_files import Table, read_table, unformatted_id
+from kit.cases.table import cases_in
+from kit.settings.fields import convert
+from kit.system.errors import InputError
 from kit.train.config import Data
 
 GROUPS = ("site_id", "machine_id", "view", "density")

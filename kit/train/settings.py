@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kit.fields import normalise, option
+from kit.settings.fields import normalise, option
 
 Demo = Literal["mammography", "segmentation"]
 

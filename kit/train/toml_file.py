@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from kit.errors import InputError
-from kit.fields import convert, from_json
 from kit.preprocess.folder import read_recipe
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import convert, from_json
+from kit.system.errors import InputError
 from kit.train.config import Common
 
 C = TypeVar("C", bound=Common)

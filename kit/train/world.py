@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from kit.errors import KitError, UnavailableError
+from kit.system.errors import KitError, UnavailableError
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=2)  # The first process may have a whole archive to prepare.

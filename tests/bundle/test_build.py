@@ -11,7 +11,7 @@ from filelock import FileLock
 from kit.bundle import build, needs, submission
 from kit.bundle.manifest import read_manifest
 from kit.bundle.settings import BundleSettings
-from kit.errors import InputError, RunError
+from kit.system.errors import InputError, RunError
 from tests.bundle.index import wheel
 
 OUT, INFER = Path("out"), needs.CHECKOUT / "notebooks" / "infer.ipynb"

@@ -1,7 +1,7 @@
 import pytest
 
 from kit.bundle.image import description_for, read_image
-from kit.errors import InputError
+from kit.system.errors import InputError
 
 PINS = {"numpy": "2.1.3", "torch": "2.11.0", "opencv-python-headless": "4.14.0.94", "a-b": "1.0"}
 FREEZE = "numpy==2.1.3\ntorch==2.11.0+cu128\nopencv-python==4.14.0.94\nA_b==1.0\n"

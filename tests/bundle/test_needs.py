@@ -4,9 +4,9 @@ from packaging.requirements import Requirement
 from kit.bundle import needs
 from kit.bundle.models import collect
 from kit.bundle.settings import BundleSettings
-from kit.errors import InputError
+from kit.models.backends.tensorrt import store
 from kit.models.ensemble import read_ensemble
-from kit.models.tensorrt import store
+from kit.system.errors import InputError
 from tests.builders import SMALL, write_ensemble, write_onnx
 
 GRAPH, WEIGHTS = {"onnx": "m.onnx"}, {"weights": "m.safetensors", "network": "resnet18"}

@@ -10,8 +10,8 @@ import kit
 from kit.bundle.isolation import isolating
 from kit.bundle.needs import CHECKOUT
 from kit.bundle.rehearsal import check_submission
-from kit.cases import Case
-from kit.errors import RunError
+from kit.cases.case import Case
+from kit.system.errors import RunError
 from tests.builders import good_rows, read_csv, write_data, write_ensemble, write_onnx
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it runs Kaggle's wheels")

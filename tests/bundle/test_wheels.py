@@ -2,7 +2,7 @@ import pytest
 
 from kit.bundle.uv import Uv
 from kit.bundle.wheels import gather
-from kit.errors import RunError
+from kit.system.errors import RunError
 from tests.bundle.index import Index, source, wheel
 
 LINUX = "manylinux_2_28_x86_64"

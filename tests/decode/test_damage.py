@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 import kit
-from kit.cases import Case
-from kit.child import ChildPool
-from kit.inference.cpu_pool import _load
+from kit.cases.case import Case
+from kit.run.cpu_pool import _load
+from kit.system.old_child import ChildPool
 from tests.builders import SMALL, with_frame
 from tests.decode.formats import every_format
 

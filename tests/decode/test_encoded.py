@@ -9,7 +9,7 @@ import pytest
 from kit.decode.codestream import CODECS
 from kit.decode.dicom import read_image
 from kit.decode.encoded import Encoded, Outline
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 from tests.builders import breast, with_frame, write_dicom
 
 

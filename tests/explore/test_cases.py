@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import kit
-from kit.cases import read_cases
-from kit.errors import ImageError
+from kit.cases.table import read_split
 from kit.explore import reading
 from kit.explore.library import Library
 from kit.explore.worker import Worker
+from kit.system.errors import ImageError
 from tests.builders import bad_files, breast, good_rows, write_data, write_dicom
 
 
@@ -135,7 +135,7 @@ def test_a_bad_file_leaves_its_reason_and_no_earlier_picture(user, tmp_path):
 
 def test_the_cache_is_bounded_and_sees_a_changed_file(tmp_path):
     rows = [("p", str(n), "CC", "p", None) for n in range(5)]
-    cases, library = read_cases(write_data(tmp_path, rows)), Library(1, lambda: None)
+    cases, library = read_split(write_data(tmp_path, rows)), Library(1, lambda: None)
     paths = [tmp_path / f"test_images/p/{n}.dcm" for n in range(5)]
     for number, path in enumerate(paths):
         write_dicom(path, breast(number, (400, 300) if number else (900, 800)))
@@ -150,7 +150,7 @@ def crash(_):
 
 
 def test_a_decoder_that_crashes_does_not_take_the_notebook_along(tmp_path):
-    cases, library = read_cases(write_data(tmp_path, good_rows(1))), Library(1, lambda: None)
+    cases, library = read_split(write_data(tmp_path, good_rows(1))), Library(1, lambda: None)
     (result,) = library.read(crash, cases)
     assert isinstance(result, ImageError) and "decoding it (SIGABRT)" in str(result)
     assert next(library.read(reading.whole, cases)).pixels.shape == (300, 240)

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import kit
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.header import Header
 from kit.demo.phantoms import phantom, phantom_file
 from kit.models.ensemble import read_ensemble

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kit
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.cli import main
 from kit.decode.dicom import read_image
 from kit.decode.voi import Window

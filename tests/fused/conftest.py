@@ -2,7 +2,7 @@ import importlib
 
 import pytest
 
-from kit.models.fused.launch import Launcher
+from kit.models.backends.fused.launch import Launcher
 from tests.fused import emulator
 
 KINDS = [

@@ -12,7 +12,7 @@ import pytest
 from tests.emulated_cupy import compile_library
 
 HEADER = Path(__file__).with_suffix(".h")
-ASSEMBLY = resources.files("kit.models.fused") / "cuda" / "assembly.cu"
+ASSEMBLY = resources.files("kit.models.backends.fused") / "cuda" / "assembly.cu"
 # A misaligned load is harmless here and fatal on a GPU.
 FLAGS = (
     *(

@@ -8,7 +8,11 @@ import pytest
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 
-from kit.models.fused.layers import Block, Head, Stem  # noqa: E402
+from kit.models.backends.fused.layers import (  # noqa: E402
+    Block,
+    Head,
+    Stem,
+)
 
 # Only a stride of 2 is padded differently in a tf_ network.
 NETWORKS = [*(f"efficientnet_b{n}" for n in range(6)), "tf_efficientnet_b0"]

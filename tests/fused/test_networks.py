@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import kit
-from kit.models import fused
+from kit.models.backends import fused
 from kit.models.member import Member
 from tests.fused.conftest import KINDS
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 
-from kit.models.fused.network import FusedScorer  # noqa: E402
+from kit.models.backends.fused.network import FusedScorer  # noqa: E402
 from kit.models.network import Scorer  # noqa: E402
 
 FULL_SIZE = os.environ.get("KIT_FUSED_NETWORKS", "").split()

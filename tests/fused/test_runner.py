@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import kit
-from kit import doctor
-from kit.errors import UnavailableError
-from kit.inference.dispatch import Dispatch
-from kit.inference.messages import Crashed, Ready, Task
-from kit.inference.plans import plan_workers
-from kit.inference.seat import Seat
-from kit.models import torch as runner
+from kit.cli import doctor
+from kit.models.backends import torch as runner
 from kit.models.member import Member
 from kit.models.runners import TORCH_FUSED, TORCH_GPU, candidates
+from kit.run.dispatch import Dispatch
+from kit.run.messages import Crashed, Ready, Task
+from kit.run.plans import plan_workers
+from kit.run.seat import Seat
+from kit.system.errors import UnavailableError
 from tests.fused import emulator
 from tests.models.test_torch import RGB, images, panel, torch, write_member
 
@@ -49,7 +49,7 @@ class WithCuda:
 
 
 def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_path, monkeypatch):
-    from kit.models.fused import weights
+    from kit.models.backends.fused import weights
 
     wrong, right = (
         write_member(tmp_path, name, "efficientnet_b0", **keys)
@@ -78,7 +78,7 @@ def test_members_of_one_network_keep_their_own_weights(opened, tmp_path):
 
 @pytest.mark.usefixtures("opened")
 def test_the_doctor_tells_right_kernels_from_wrong_ones(tmp_path, monkeypatch):
-    from kit.models.fused import weights
+    from kit.models.backends.fused import weights
 
     assert "agrees" in doctor._fused(TORCH_FUSED, tmp_path)
     stem = weights.stem

@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto
 
 import kit
-from kit.models.onnxruntime import open_onnx
+from kit.models.backends.onnxruntime import open_onnx
 from tests.builders import SMALL, write_onnx
 
 RECIPE = kit.Recipe(**SMALL)

@@ -1,7 +1,7 @@
 import pytest
 
 import kit
-from kit.cases import Case
+from kit.cases.case import Case
 from kit.preprocess.boxes import cases_for
 
 CASES = [Case("7", "007", ""), Case("7", "12", ""), Case("8", "13", "")]

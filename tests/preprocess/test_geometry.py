@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kit
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.header import Header
 from kit.preprocess.cpu import find_placement, preprocess
 from tests.builders import breast, write_dicom

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kit
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.dicom import read_image
 from kit.decode.gpu import DevicePixels
 from kit.decode.header import Header

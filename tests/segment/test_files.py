@@ -15,7 +15,7 @@ from PIL import Image
 import kit
 from kit.decode.codestream import JPEG_LOSSLESS
 from kit.decode.synthetic import encode_dicom
-from kit.errors import InputError
+from kit.system.errors import InputError
 from kit.train.segment.config import read_config
 from kit.train.segment.examples import Reader
 from kit.train.segment.formats import read_volume

@@ -10,10 +10,16 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from kit.errors import UnavailableError  # noqa: E402
-from kit.train.loaders import TorchLoader, choose_loader  # noqa: E402
+from kit.system.errors import UnavailableError  # noqa: E402
+from kit.train.loaders import (  # noqa: E402
+    TorchLoader,
+    choose_loader,
+)
 from kit.train.segment import dali  # noqa: E402
-from kit.train.segment.patches import PADDING, Patches  # noqa: E402
+from kit.train.segment.patches import (  # noqa: E402
+    PADDING,
+    Patches,
+)
 from kit.train.segment.plan import Planner  # noqa: E402
 from kit.train.world import World  # noqa: E402
 from tests.segment.conftest import needs_dali, save, stored, write_shapes  # noqa: E402

@@ -12,7 +12,7 @@ import pytest
 
 from kit import train
 from kit.cli import main
-from kit.errors import InputError, RunError
+from kit.system.errors import InputError, RunError
 from kit.train.log import read_log
 from kit.train.segment.record import open_training
 from tests.segment.conftest import (

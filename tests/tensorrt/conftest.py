@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit.devices import Gpu
+from kit.models.backends.tensorrt import ahead, builder, library, provider
 from kit.models.ensemble import read_ensemble
 from kit.models.runners import open_panel
-from kit.models.tensorrt import ahead, builder, library, provider
+from kit.system.devices import Gpu
 
 STAND_IN = Path(__file__).parent / "stand_in"
 
@@ -30,7 +30,7 @@ def trt(monkeypatch):
     module = importlib.import_module("tensorrt")
     for user in (provider, ahead):
         monkeypatch.setattr(user, "visible_gpus", lambda: [Gpu("0", module.STATE.gpu)])
-    for user in (builder, kit.api):
+    for user in (builder, kit.run.engines):
         monkeypatch.setattr(user, "call_in_child", lambda call, *a, **keys: call(*a, **keys))
     library.load_library.cache_clear()
     yield module

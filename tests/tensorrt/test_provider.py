@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import kit
-from kit.models.tensorrt import builder, library
+from kit.models.backends.tensorrt import builder, library
 from tests.builders import write_convolution, write_ensemble, write_mean_models, write_onnx
 
 pytestmark = pytest.mark.usefixtures("emulated_gpu")

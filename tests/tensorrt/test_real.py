@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import kit
-from kit.child import call_in_child
 from kit.cli import main
-from kit.models.tensorrt.library import MODULES, RTX
-from kit.models.tensorrt.provider import EngineProvider
+from kit.models.backends.tensorrt.library import MODULES, RTX
+from kit.models.backends.tensorrt.provider import EngineProvider
+from kit.system.child import call_in_child
 from tests.builders import (
     SMALL,
     good_rows,
@@ -114,7 +114,7 @@ def test_the_notebook(tmp_path):
 
 
 def _refusal(folder, library):
-    return EngineProvider(folder, kit.Settings(backend=library), str).refusal
+    return EngineProvider(folder, kit.Settings(backend=library)).refusal
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def config(tmp_path, monkeypatch):
     """Writes <name>.toml beside a small prepared folder, in the working directory."""
     pytest.importorskip("timm")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("kit.train.evaluation.plots.PLOTS", {})  # They take longer than the fit.
+    monkeypatch.setattr("kit.results.evaluation.plots.PLOTS", {})  # They take longer than the fit.
     write_prepared(tmp_path)
     return lambda name="run", **changes: str(write_config(tmp_path / f"{name}.toml", **changes))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kit.errors import InputError
+from kit.system.errors import InputError
 from kit.train.config import Data, Train
 from kit.train.config_file import read_config
 from kit.train.dataset import load_dataset

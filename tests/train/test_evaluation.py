@@ -7,13 +7,14 @@ import pytest
 from sklearn import metrics as reference
 
 import kit
-from kit import metrics, train
-from kit.errors import InputError
+from kit import train
 from kit.models.rules import above
-from kit.train.evaluation import figures, plots
-from kit.train.evaluation.figures import OTHER_FOLDS, RULES, TUNED
-from kit.train.evaluation.levels import Scored, breast_level, image_level
-from kit.train.evaluation.report import write_report
+from kit.results import metrics
+from kit.results.evaluation import figures, plots
+from kit.results.evaluation.figures import OTHER_FOLDS, RULES, TUNED
+from kit.results.evaluation.levels import Scored, breast_level, image_level
+from kit.results.evaluation.report import write_report
+from kit.system.errors import InputError
 from kit.train.samples import Sample
 from tests.builders import good_rows, read_csv, write_data, write_mean_models
 

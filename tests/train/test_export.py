@@ -13,11 +13,11 @@ from kit import train
 from kit.bundle.models import collect
 from kit.bundle.settings import BundleSettings
 from kit.cli import main
-from kit.errors import InputError
-from kit.metrics import best_threshold
+from kit.models.backends.torch import open_torch_cpu
 from kit.models.ensemble import read_ensemble
-from kit.models.torch import open_torch_cpu
-from kit.train.evaluation.figures import RULES
+from kit.results.evaluation.figures import RULES
+from kit.results.metrics import best_threshold
+from kit.system.errors import InputError
 from kit.train.record import open_training
 from tests.builders import read_csv
 from tests.test_notebooks import pictures, run

@@ -9,7 +9,7 @@ pytest.importorskip("timm")
 
 import torch
 
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 from kit.train.augment import apply_changes, draw_changes
 from kit.train.config import Augment, Machine
 from kit.train.images import Images

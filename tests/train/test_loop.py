@@ -14,7 +14,7 @@ pytest.importorskip("timm")
 import torch
 
 from kit.cli import main
-from kit.errors import InputError, RunError
+from kit.system.errors import InputError, RunError
 from kit.train.config import Train
 from kit.train.learner import OPTIMIZERS, Learner, make_optimizer, rate_factor
 from kit.train.log import read_log

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import kit
-from kit.errors import InputError, UnavailableError
+from kit.system.errors import InputError, UnavailableError
 from kit.train.config_file import read_config
 from kit.train.networks import build_network, completed
 from kit.train.record import Record

@@ -5,12 +5,12 @@ from functools import partial
 
 import ipywidgets as widgets
 
-from kit.errors import ImageError
 from kit.explore import drawing, markup
 from kit.explore.catalogue import Row
 from kit.explore.library import AbsentError
 from kit.explore.reading import Glance
 from kit.explore.state import State
+from kit.system.errors import ImageError
 
 PAGE = 12
 

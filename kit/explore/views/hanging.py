@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from kit.errors import ImageError
 from kit.explore import drawing, markup, reading
 from kit.explore.catalogue import Row
 from kit.explore.library import AbsentError
@@ -13,6 +12,7 @@ from kit.explore.state import State
 from kit.models.ensemble import VIEWS
 from kit.preprocess.geometry import side_of
 from kit.preprocess.stages import Windowed
+from kit.system.errors import ImageError
 
 _ANCHORS = {"R": "xMax", "L": "xMin", "": "xMid"}
 _MARGIN = 0.1  # of an image's width, kept beyond the tissue

@@ -6,7 +6,6 @@ import ipywidgets as widgets
 from cachetools import LRUCache
 from markupsafe import Markup
 
-from kit.errors import KitError
 from kit.explore import drawing, markup
 from kit.explore.catalogue import Row
 from kit.explore.state import State
@@ -18,6 +17,7 @@ from kit.models.ensemble import Ensemble
 from kit.models.inspection import Heat, Method, heat_maps, member_score
 from kit.preprocess import previews
 from kit.preprocess.stages import Stages
+from kit.system.errors import KitError
 
 _REMEMBERED = 200  # images' scores, and heat maps of at most 100 KB
 

@@ -1,12 +1,12 @@
 """One image at each stage, with its histogram, its header and a magnifier."""
 
-from kit.errors import ImageError
 from kit.explore import drawing, markup
 from kit.explore.state import State
 from kit.explore.views import figures, remarks
 from kit.explore.views.figures import Figure
 from kit.explore.views.magnifier import Magnifier
 from kit.explore.views.strip import FigureStrip
+from kit.system.errors import ImageError
 
 
 class PipelineView:

@@ -9,7 +9,6 @@ from typing import Any, get_args
 
 import ipywidgets as widgets
 
-from kit.errors import InputError
 from kit.explore import markup
 from kit.explore.state import State
 from kit.explore.views import figures, remarks
@@ -17,6 +16,7 @@ from kit.explore.views.strip import FigureStrip
 from kit.explore.views.trial import TrialWindow
 from kit.preprocess.folder import save_recipe
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
 
 
 class RecipeView:

@@ -6,7 +6,6 @@ from functools import partial
 
 import ipywidgets as widgets
 
-from kit.errors import ImageError
 from kit.explore import markup, reading
 from kit.explore.catalogue import Row, highest_first
 from kit.explore.state import State
@@ -14,6 +13,7 @@ from kit.explore.tally import Confusion, Tally
 from kit.explore.views.gallery import PAGE, Gallery
 from kit.explore.views.remarks import recipe_warning
 from kit.explore.views.threshold import ThresholdPanel
+from kit.system.errors import ImageError
 
 HIGHEST, FAILED, DOUBTFUL = "Highest scores", "Failed files", "Doubtful crops"
 FALSE_POSITIVES, FALSE_NEGATIVES = "False positives", "False negatives"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import onnx
 
-from kit.errors import InputError, describe
 from kit.models.layout import Layout, read_layout
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError, describe
 
 
 def load_graph(path: Path, *, external_data: bool = True) -> onnx.ModelProto:

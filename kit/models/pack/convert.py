@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from kit.errors import InputError
+from kit.models.backends.onnxruntime import open_onnx, run_once
+from kit.models.backends.torch import import_torch
 from kit.models.export import check_export, export_member
 from kit.models.graph.files import load_graph, pin_layout
 from kit.models.graph.fold import fold_normalisation, fold_sigmoid, output_kind
 from kit.models.layout import Layout
 from kit.models.member import Member, check_normalisation
-from kit.models.onnxruntime import open_onnx, run_once
 from kit.models.pack.settings import PackSettings
 from kit.models.pack.sources import Source
 from kit.models.probe import probe_image, probe_score
-from kit.models.torch import import_torch
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
 
 _CPU_FALLBACK = (
     "has no PyTorch weights. If TensorRT cannot run it, it falls back to the CPU, which is too "

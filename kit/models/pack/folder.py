@@ -6,15 +6,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from kit.atomic import make_output_folder
-from kit.child import printer
-from kit.errors import InputError
 from kit.models.ensemble import FILE_NAME, VIEWS, Ensemble, own_recipe, read_ensemble
 from kit.models.pack.settings import PackSettings
 from kit.models.pack.sources import Source, plan_sources
 from kit.models.rules import RuleChanges, Rules
 from kit.preprocess.folder import agreed_recipe
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder
+from kit.system.old_child import printer
 
 
 def pack(

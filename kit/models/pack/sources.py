@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kit.errors import InputError
 from kit.models.member import Member
 from kit.models.pack.settings import PackSettings
+from kit.system.errors import InputError
 
 _KINDS = {
     **dict.fromkeys((".safetensors", ".pth", ".ckpt", ".pt", ".bin", ".tar"), "weights"),

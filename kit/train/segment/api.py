@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from kit.child import Say, printer
-from kit.errors import TRAIN_REMEDY
-from kit.models.torch import import_torch
-from kit.train.evaluation.report import Evaluation
+from kit.models.backends.torch import import_torch
+from kit.results.evaluation.report import Evaluation
+from kit.system.errors import TRAIN_REMEDY
+from kit.system.old_child import Say, printer
 from kit.train.segment.config import Config, read_config
 from kit.train.segment.record import is_segmentation, open_training
 from kit.train.settings import EvaluateSettings, ExportSettings, PredictSettings, TrainSettings

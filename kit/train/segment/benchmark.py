@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from kit.child import Say
-from kit.errors import UnavailableError
+from kit.system.errors import UnavailableError
+from kit.system.old_child import Say
 from kit.train.benchmark import time_steps
 from kit.train.loaders import TorchLoader, default_workers
 from kit.train.segment.config import Config

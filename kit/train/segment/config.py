@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from kit.errors import InputError
-from kit.fields import option
 from kit.preprocess.recipe import Recipe
+from kit.settings.fields import option
+from kit.system.errors import InputError
 from kit.train.config import Common, Schedule, Section
 from kit.train.toml_file import beside, build_config, read_content, refuse_keys
 

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from kit.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
-from kit.inference.stages import begun_early
+from kit.system.errors import GPU_REMEDY, KitError, UnavailableError, describe, require
+from kit.system.overlap import begun_early
 from kit.train.dali import BATCHES_AHEAD
 from kit.train.segment.patches import Cut, Patches
 from kit.train.segment.plan import Patch

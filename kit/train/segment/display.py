@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from IPython.display import HTML, Image
 
-from kit.errors import KitError
+from kit.system.errors import KitError
 from kit.train import api, display
 from kit.train.segment.network import load_network
 from kit.train.segment.overlay import draw_slice

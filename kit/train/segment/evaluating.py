@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kit.atomic import make_output_folder
-from kit.child import Say
-from kit.errors import ImageError, InputError
-from kit.train.evaluation.figures import NONE, Figure
-from kit.train.evaluation.report import Evaluation, write_files
+from kit.results.evaluation.figures import NONE, Figure
+from kit.results.evaluation.report import Evaluation, write_files
+from kit.system.errors import ImageError, InputError
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say
 from kit.train.fold import explaining_memory
 from kit.train.segment import figures
 from kit.train.segment.examples import Reader

@@ -9,9 +9,9 @@ import numpy as np
 from loky import cpu_count
 
 from kit.decode.files import explained, size_of
-from kit.errors import ImageError, UnavailableError
-from kit.inference.cpu_pool import attempt, decoding_pool
+from kit.decode.pool import attempt, decoding_pool
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import ImageError, UnavailableError
 from kit.train.segment import mammogram
 from kit.train.segment.config import Config
 from kit.train.segment.formats import read_volume

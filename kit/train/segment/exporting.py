@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 import torch
 
-from kit.atomic import make_output_folder, replacing, write_atomically
-from kit.child import Say
-from kit.errors import InputError, RunError
 from kit.models.export import to_onnx
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError, RunError
+from kit.system.files import make_output_folder, replacing, write_atomically
+from kit.system.old_child import Say
 from kit.train.run_folder import kept_graph
 from kit.train.segment.network import load_network
 from kit.train.segment.record import Record

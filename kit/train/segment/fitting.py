@@ -2,9 +2,9 @@
 
 from filelock import FileLock
 
-from kit.atomic import make_output_folder
-from kit.child import Say, printer
-from kit.errors import TRAIN_REMEDY, require
+from kit.system.errors import TRAIN_REMEDY, require
+from kit.system.files import make_output_folder
+from kit.system.old_child import Say, printer
 from kit.train.fold import announce, check_chosen, explaining_memory, train_fold
 from kit.train.learner import share_of_batch
 from kit.train.loaders import choose_loader

@@ -12,7 +12,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from kit.errors import TRAIN_REMEDY, ImageError, require
+from kit.system.errors import TRAIN_REMEDY, ImageError, require
 from kit.train.segment.config import Config
 from kit.train.segment.listing import kind_of, suffix_of
 from kit.train.segment.volume import (

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kit.archive.listing import walk
-from kit.child import Say
-from kit.errors import InputError
+from kit.cases.listing import walk
+from kit.system.errors import InputError
+from kit.system.old_child import Say
 from kit.train.samples import some
 from kit.train.segment.config import PREDICTIONS, VOLUMES, Config, Data
 

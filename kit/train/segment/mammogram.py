@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kit.cases import Hints
+from kit.cases.case import Hints
 from kit.decode.cpu import decode
 from kit.decode.dicom import Dicom, read_image
 from kit.preprocess import cpu

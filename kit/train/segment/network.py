@@ -3,7 +3,7 @@
 import torch
 from safetensors.torch import load_file
 
-from kit.errors import TRAIN_REMEDY, InputError, describe, require
+from kit.system.errors import TRAIN_REMEDY, InputError, describe, require
 from kit.train.segment.record import Record
 
 

@@ -5,7 +5,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from kit.pictures import as_png
+from kit.results.pictures import as_png
 from kit.train.segment.record import Case, Record
 from kit.train.segment.volume import Array
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kit.atomic import make_output_folder, replacing, write_atomically
-from kit.child import Say
-from kit.errors import ImageError, InputError, RunError
-from kit.tables import csv_text, escape
+from kit.cases.csv_files import csv_text, escape
+from kit.system.errors import ImageError, InputError, RunError
+from kit.system.files import make_output_folder, replacing, write_atomically
+from kit.system.old_child import Say
 from kit.train.fold import explaining_memory
 from kit.train.samples import some
 from kit.train.segment.config import PREDICTIONS, VOLUMES

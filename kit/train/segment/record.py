@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kit.errors import InputError
 from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
 from kit.train.folds import with_folds
 from kit.train.run_folder import CLASSIFICATION, SEGMENTATION, WEIGHTS, claim_run, dotted, read_run
 from kit.train.samples import Sample

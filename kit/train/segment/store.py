@@ -14,8 +14,8 @@ import numpy as np
 from loky import cpu_count
 from tqdm import tqdm
 
-from kit.atomic import make_output_folder, replacing, write_atomically
-from kit.errors import ImageError, InputError, RunError
+from kit.system.errors import ImageError, InputError, RunError
+from kit.system.files import make_output_folder, replacing, write_atomically
 from kit.train.samples import some
 from kit.train.segment.config import VOLUMES, Config
 from kit.train.segment.examples import Example, Reader, naming

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from kit.errors import ImageError, RunError
+from kit.system.errors import ImageError, RunError
 from kit.train.learner import Batch, layout, share_of_batch
 from kit.train.loaders import Loader
 from kit.train.run_folder import WEIGHTS

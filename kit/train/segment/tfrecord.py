@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kit.errors import GPU_REMEDY, ImageError, require
+from kit.system.errors import GPU_REMEDY, ImageError, require
 from kit.train.segment.formats import numpy_volume
 from kit.train.segment.volume import Array, Volume, axes_for, shape_text
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.errors import ImageError
+from kit.system.errors import ImageError
 
 Array = NDArray[Any]
 Empty = Callable[[tuple[int, ...], Any], Array]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from kit.errors import TRAIN_REMEDY, ImageError, InputError, require
+from kit.system.errors import TRAIN_REMEDY, ImageError, InputError, require
 from kit.train.learner import autocast, layout
 from kit.train.segment.record import Record
 from kit.train.segment.store import Moments

@@ -1,0 +1,1 @@
+"""Which images there are: from a table if there is one, and from their headers if not."""

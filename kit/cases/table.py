@@ -1,0 +1,81 @@
+"""The table of images: test.csv or train.csv."""
+
+from functools import cache
+from pathlib import Path
+
+from kit.cases.case import (
+    IMAGE_COLUMNS,
+    SCORING_COLUMNS,
+    Case,
+    Hints,
+    check_file_name,
+    code,
+    path_in,
+)
+from kit.cases.csv_files import Table, read_table, unformatted_id
+from kit.system.errors import InputError
+
+
+def choose_split(folder: Path, split: str = "auto") -> str:
+    if split != "auto":
+        return split
+    has_train, has_test = (table_of(folder, name).is_file() for name in ("train", "test"))
+    return "train" if has_train and ((folder / "train_images").is_dir() or not has_test) else "test"
+
+
+def table_of(folder: Path, split: str) -> Path:
+    """In whatever letter case it was saved."""
+    if (path := folder / f"{split}.csv").exists():
+        return path
+    return next((each for each in folder.glob("*.*") if each.name.lower() == path.name), path)
+
+
+def read_split(
+    folder: Path, split: str = "test", columns: tuple[str, ...] = SCORING_COLUMNS
+) -> list[Case]:
+    """The rows of `<split>.csv`, whose files are `<split>_images/<patient_id>/<image_id>.dcm`."""
+    return cases_in(*open_table(folder, split, columns), columns)
+
+
+def open_table(folder: Path, split: str, columns: tuple[str, ...]) -> tuple[Table, Path]:
+    """A split's table, and the folder of its images."""
+    path, images = table_of(folder, split), (folder / f"{split}_images").absolute()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; expected one with {path.name} in it")
+    return read_table(path, columns), images
+
+
+def cases_in(
+    table: Table, images: Path, columns: tuple[str, ...], suffix: str = "dcm"
+) -> list[Case]:
+    """One for each row of the table, in its order. A column `path` names its original file."""
+    cases, folder = [], str(images)
+    seen: dict[tuple[str, str], str] = {}
+    coded = cache(code)  # A table has few views and sides, and tens of thousands of rows.
+    hints_for = cache(lambda side: Hints(code(side)))
+    paths = table.column("path") if suffix == "dcm" else [""] * len(table.rows)
+    for (where, cells), named in zip(table.records((*columns, "laterality")), paths, strict=True):
+        hints, view = hints_for(cells.pop("laterality")), coded(cells.pop("view", ""))
+        for column, value in cells.items():
+            if not value:
+                raise InputError(f"{where}: {column} is empty")
+        if not (cells["patient_id"] + cells["image_id"]).isalnum():
+            for column in IMAGE_COLUMNS:
+                check_file_name(cells[column], f"{where}: {column}")
+            # An id such as 12.0 was saved as a float, unless a file really has that name.
+            dotted = any(mark in cells[key] for key in IMAGE_COLUMNS for mark in ".,")
+            if dotted and not Path(_path(folder, cells, suffix)).exists():
+                cells |= {k: unformatted_id(cells[k], f"{where}: {k}") for k in IMAGE_COLUMNS}
+        path = path_in(table.path.parent, named, where) if named else _path(folder, cells, suffix)
+        case = Case(path=path, view=view, hints=hints, origin=None, **cells)
+        if seen.setdefault(case.key, where) != where:
+            raise InputError(
+                f"{where}: image_id {case.image_id} of patient_id {case.patient_id} "
+                f"is a duplicate of line {seen[case.key].split()[-1]}"
+            )
+        cases.append(case)
+    return cases
+
+
+def _path(images: str, cells: dict[str, str], suffix: str) -> str:
+    return f"{images}/{cells['patient_id']}/{cells['image_id']}.{suffix}"

@@ -1,0 +1,117 @@
+"""Running engines on CuPy memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kit.models.backends.tensorrt.library import Library
+from kit.models.layout import Layout, read_layout
+from kit.models.voting import Runner
+from kit.preprocess.recipe import Recipe
+from kit.system.errors import GPU_REMEDY, InputError, require
+
+_TYPES = {"FLOAT": "float32", "HALF": "float16"}
+
+
+class TensorRtGpu:
+    """What the engines on one GPU share: a stream, input batches and activation memory.
+
+    They run in turn on that stream, so the memory of the largest serves them all.
+    """
+
+    def __init__(self, library: Library, batch_size: int) -> None:
+        self._library, self._batch_size = library, batch_size
+        self._cupy = cupy = require("cupy", GPU_REMEDY)
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._runtime = library.create(library.api.Runtime)
+        self._batches: dict[tuple[tuple[int, ...], str], Any] = {}
+        self._contexts: list[Any] = []
+        self._activations = cupy.cuda.Memory(0)
+
+    def load(self, content: bytes, name: object) -> Any:
+        return self._library.check(self._runtime.deserialize_cuda_engine(content), f"load {name}")
+
+    @contextmanager
+    def open(self, engine: Any, path: Path, recipe: Recipe) -> Iterator[tuple[Runner, int]]:
+        """Every call is at one batch size, so that no shape changes during a run."""
+        trt, check, cupy = self._library.api, self._library.check, self._cupy
+        source, results = self._tensors(engine, path)
+        declared = list(engine.get_tensor_shape(source))
+        layout = read_layout(path, declared, _dtype(engine, source), recipe)
+        size = layout.batch_size or self._free_batch_size(engine, source)
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = check(engine.create_execution_context(strategy), "create a context")
+        shape = size, *layout.shape
+        check(context.set_input_shape(source, shape), f"give {path.name} a batch of shape {shape}")
+        shapes = {name: tuple(context.get_tensor_shape(name)) for name in results}
+        scoring = [name for name, sizes in shapes.items() if np.prod(sizes) == size]
+        if len(scoring) != 1 or any(length < 0 for sizes in shapes.values() for length in sizes):
+            raise InputError(
+                f"{path} returns {shapes} for {size} image(s); every output must have a known "
+                "shape, and exactly one must hold one probability for each"
+            )
+        with self._stream:
+            tensors = {name: cupy.empty(shapes[name], _dtype(engine, name)) for name in results}
+            tensors[source] = batch = self._batch(shape, layout)
+        for name, tensor in tensors.items():
+            check(context.set_tensor_address(name, tensor.data.ptr), f"bind {name}")
+        output = tensors[scoring[0]].reshape(size)
+
+        def run(images: Sequence[Any]) -> NDArray[np.float32]:
+            with self._stream as stream:
+                scores = cupy.empty(len(images), np.float32)
+                for first in range(0, len(images), size):
+                    part = [cupy.asarray(image) for image in images[first : first + size]]
+                    layout.fill(batch, part)
+                    check(context.execute_async_v3(stream.ptr), f"run {path.name}")
+                    scores[first : first + len(part)] = output[: len(part)]
+                # Sleep, not spin, until it is done: the decoders need the core.
+                done = cupy.cuda.Event(block=True, disable_timing=True)
+                done.record(stream)
+                done.synchronize()
+                return cupy.asnumpy(scores)
+
+        self._share_activations(context, engine.device_memory_size_v2)
+        try:
+            yield run, size  # `tensors` lives on here; the context holds only their addresses.
+        finally:
+            self._contexts.remove(context)
+
+    def _tensors(self, engine: Any, path: Path) -> tuple[str, list[str]]:
+        trt = self._library.api
+        indices = range(engine.num_io_tensors)
+        names = [self._library.check(engine.get_tensor_name(n), "name a tensor") for n in indices]
+        inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        if len(inputs) != 1:
+            raise InputError(f"{path} has {len(inputs)} inputs; it must have one")
+        for name in names:
+            on_gpu = engine.get_tensor_location(name) == trt.TensorLocation.DEVICE
+            if not on_gpu or engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
+                raise InputError(f"{path}: tensor {name} must be on the GPU, in linear format")
+        return inputs[0], [name for name in names if name not in inputs]
+
+    def _free_batch_size(self, engine: Any, source: str) -> int:
+        shapes = engine.get_tensor_profile_shape(source, 0)
+        self._library.check(len(shapes) == 3, f"give the batch sizes of {source}")
+        return min(max(self._batch_size, shapes[0][0]), shapes[2][0])
+
+    def _batch(self, shape: tuple[int, ...], layout: Layout) -> Any:
+        if (key := (shape, layout.dtype)) not in self._batches:
+            self._batches[key] = self._cupy.empty(*key)
+        return self._batches[key]
+
+    def _share_activations(self, context: Any, needed: int) -> None:
+        if needed > self._activations.size:  # If this fails, the others keep what they have.
+            self._activations = self._cupy.cuda.Memory(needed)
+        self._contexts.append(context)
+        for each in self._contexts:
+            each.set_device_memory(self._activations.ptr, self._activations.size)
+
+
+def _dtype(engine: Any, tensor: str) -> str:
+    name = engine.get_tensor_dtype(tensor).name
+    return _TYPES.get(name, name.lower())

@@ -1,0 +1,109 @@
+"""Engine files, whose names say what they were built from and for."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from kit.models.backends.tensorrt.builder import Build
+from kit.models.backends.tensorrt.library import load_library
+from kit.models.ensemble import Ensemble
+from kit.models.member import Member
+from kit.preprocess.recipe import Recipe
+
+FORMAT = 1
+FOLDER = "engines"
+"""Where a model folder keeps the engines that were built ahead of time."""
+_NAME = re.compile(
+    rf"(?:(?P<member>.+)\.)?v{FORMAT}-(?P<model>[0-9a-f]{{16}})\.(?P<gpu>[\w-]+)\."
+    r"(?P<library>[\w-]+)\.(?P<precision>fp\d\d)\.b(?P<batch>\d+)\.engine"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineKey:
+    model: str
+    gpu: str
+    library: str
+    """With its version."""
+    precision: str
+    batch_size: int
+
+    def file_name(self, member: str = "") -> str:
+        parts = [member, f"v{FORMAT}-{self.model}", self.gpu, self.library, self.precision]
+        return ".".join([*(_slug(part) for part in parts if part), f"b{self.batch_size}.engine"])
+
+
+def engine_key(member: Member, folder: Path, recipe: Recipe, build: Build, gpu: str) -> EngineKey:
+    return EngineKey(
+        model=_fingerprint(member, folder, recipe),
+        gpu=gpu,
+        library=f"{build.library}-{load_library(build.library).version}",
+        precision=build.precision,
+        batch_size=build.largest_batch(recipe),
+    )
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("mammo-kit") / FOLDER
+
+
+def _fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
+    """Of all that an engine is built from, and so the same on every machine."""
+    from kit.models.graph.files import files_of
+
+    facts: list[object] = [recipe.height, recipe.width]
+    if not member.onnx:
+        facts += [member.network, member.channels, member.pool, member.mean, member.std]
+        facts += [member.sigmoid]
+    for path in files_of(folder / member.onnx) if member.onnx else [folder / member.for_torch]:
+        with path.open("rb") as file:
+            facts.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+def prebuilt(folder: Path, member: Member, key: EngineKey) -> Iterator[tuple[Path, str]]:
+    """The member's engines, the likeliest first, each with the reason not to try it, if any."""
+    ours = [
+        m
+        for m in _engines_in(folder)
+        if m["model"] == key.model or m["member"] == _slug(member.name)
+    ]
+    ours.sort(
+        key=lambda match: (
+            match["library"] != _slug(key.library),
+            match["gpu"] != _slug(key.gpu),
+            int(match["batch"]) != key.batch_size,
+        )
+    )
+    for match in ours:
+        reason = ""
+        if match["model"] != key.model:
+            reason = f"{match.string} was built from another model or image size"
+        elif match["precision"] != key.precision:
+            reason = f"{match.string} is not {key.precision}"
+        yield folder / match.string, reason
+
+
+def built_from(
+    folder: Path, member: Member, ensemble: Ensemble, *, library: str, precision: str
+) -> Iterator[tuple[Path, str]]:
+    """The engines that `library` built from the member as it is now, each with its version."""
+    matches = _engines_in(folder)
+    model = _fingerprint(member, ensemble.folder, ensemble.recipe_of(member)) if matches else ""
+    for match in matches:
+        name, _, version = match["library"].rpartition("-")
+        if (match["model"], name, match["precision"]) == (model, library, precision):
+            yield folder / match.string, version.replace("_", ".")
+
+
+def _engines_in(folder: Path) -> list[re.Match[str]]:
+    return [m for path in sorted(folder.glob("*.engine")) if (m := _NAME.fullmatch(path.name))]
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text)[:60]

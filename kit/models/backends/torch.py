@@ -1,0 +1,203 @@
+"""Scoring with PyTorch: CUDA graphs on the GPU, float32 on the CPU."""
+
+import gc
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from kit.models.backends.fused.launch import Launcher
+from kit.models.layout import in_batches, on_host
+from kit.models.member import Member
+from kit.models.probe import check_runner, probe_image
+from kit.models.voting import Runner
+from kit.preprocess.recipe import Recipe
+from kit.settings import Settings
+from kit.system.errors import (
+    GPU_REMEDY,
+    TORCH_REMEDY,
+    InputError,
+    UnavailableError,
+    describe,
+    require,
+)
+
+_DEVICE = "cuda"
+
+
+def import_torch(remedy: str = TORCH_REMEDY) -> Any:
+    # PyTorch's own default is under /tmp, which does not outlive a reboot.
+    cache = platformdirs.user_cache_path("mammo-kit") / "inductor"
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
+    modules = [require(name, remedy) for name in ("torch", "timm", "safetensors")]
+    return modules[0]
+
+
+@contextmanager
+def open_torch_cpu(
+    member: Member, folder: Path, recipe: Recipe, threads: int
+) -> Iterator[tuple[Runner, int]]:
+    """With `threads` 0, PyTorch chooses."""
+    torch = import_torch()
+    from kit.models.network import load_scorer
+
+    if threads:
+        torch.set_num_threads(threads)
+    scorer = load_scorer(member, folder, recipe)
+    size = scorer.network.fewest if member.program else 1
+
+    def score(images: Sequence[Any]) -> Any:
+        batch = np.stack([on_host(images[slot % len(images)]) for slot in range(size)])
+        with torch.inference_mode():
+            return scorer(torch.from_numpy(batch)).numpy()
+
+    yield in_batches(f"member {member.name}", score, size), size
+
+
+class TorchGpu:
+    """What the members on one GPU share: input batches, a stream and activation memory.
+
+    Each member is captured as a CUDA graph, so a batch is one launch and needs no Python while
+    other threads decode. Capturing must be over before those threads start.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        gc.disable()  # The import makes a million objects that stay, and each pass visits them all.
+        try:
+            self._torch = torch = import_torch()
+            gc.freeze()
+        finally:
+            gc.enable()
+        if not torch.cuda.is_available():
+            raise UnavailableError(f"PyTorch {torch.__version__} cannot use this GPU")
+        self.notes: list[str] = []
+        self._batch_size, self._compiled = settings.batch_size, settings.compile
+        self._half = settings.precision == "fp16"
+        self._stream = torch.cuda.Stream()
+        self._pool = torch.cuda.graph_pool_handle()
+        self._graphs: list[Any] = []  # The pool ends with its last graph, even a rejected one.
+        self._batches: dict[tuple[int, int, int], Any] = {}
+        self._spare: dict[tuple[str, int, str], Any] = {}  # A fused member keeps only copies.
+
+    @contextmanager
+    def open(
+        self, member: Member, folder: Path, recipe: Recipe, *, fused: bool = False
+    ) -> Iterator[tuple[Runner, int]]:
+        """With `fused`, the member must be one that `kit.models.fused` covers."""
+        from kit.models.network import load_scorer
+
+        torch = self._torch
+        torch.backends.cudnn.allow_tf32 = self._half  # TF32 has only the digits of FP16.
+        try:
+            with torch.cuda.stream(self._stream), torch.no_grad():
+                kind = member.network, member.channels, member.pool
+                spare = self._spare.get(kind) if fused else None
+                scorer = load_scorer(member, folder, recipe, _DEVICE, spare)
+                size = max(self._batch_size, scorer.network.fewest if member.program else 1)
+                batch = self._batch(size, recipe.height, recipe.width)
+                if fused:
+                    self._spare[kind] = scorer.network
+                    scorer, run = self._fuse(scorer, batch, recipe)
+                else:
+                    run = self._autocast(scorer, batch, member)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"member {member.name}: a batch of {self._batch_size} does not fit the GPU's free "
+                "memory"
+            ) from error
+        except (RuntimeError, AssertionError) as error:
+            raise UnavailableError(f"PyTorch fails on the GPU ({describe(error)})") from error
+        yield run, size  # `scorer` lives on here; the graph holds only its addresses.
+
+    def _fuse(self, scorer: Any, batch: Any, recipe: Recipe) -> tuple[Any, Runner]:
+        from kit.models.backends.fused.network import FusedScorer
+
+        fused = FusedScorer(self._launcher, scorer)
+        probe = self._torch.as_tensor(probe_image(recipe), device=_DEVICE)[None]
+        cudnn = self._torch.backends.cudnn
+        cudnn.enabled = False  # It takes seconds to start, which one image does not repay.
+        try:
+            expected = scorer(probe).item()
+        finally:
+            cudnn.enabled = True
+        fused(batch)  # Libraries cannot set themselves up during a capture.
+        run = self._runner(*self._capture(fused, batch), batch)
+        check_runner(run, len(batch), recipe, expected)
+        return fused, run
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        turing = self._torch.cuda.get_device_capability() < (8, 0)
+        return Launcher(require("cupy", GPU_REMEDY), self._stream, turing=turing)
+
+    def _autocast(self, scorer: Any, batch: Any, member: Member) -> Runner:
+        torch = self._torch
+        for layer in scorer.modules():  # Normalisation layers keep their float32.
+            if self._half and isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                layer.half()
+        with torch.autocast(_DEVICE, torch.float16, enabled=self._half, cache_enabled=False):
+            replay, output = self._capture(self._warmed_up(scorer, batch, member), batch)
+        if len(output) != len(batch):
+            raise InputError(
+                f"member {member.name} returns {len(output)} values for {len(batch)} image(s); "
+                "it must return one score for each"
+            )
+        return self._runner(replay, output, batch)
+
+    def _runner(self, replay: Callable[[], None], output: Any, batch: Any) -> Runner:
+        torch, size = self._torch, len(batch)
+
+        def run(images: Sequence[Any]) -> NDArray[np.float32]:
+            with torch.cuda.stream(self._stream):
+                scores = torch.empty(len(images), device=_DEVICE)
+                for first in range(0, len(images), size):
+                    part = images[first : first + size]
+                    tensors = [torch.as_tensor(image, device=_DEVICE) for image in part]
+                    torch.stack(tensors, out=batch[: len(part)])
+                    replay()
+                    scores[first : first + len(part)] = output[: len(part)]
+                # Sleep, not spin, until it is done: the decoders need the core.
+                done = torch.cuda.Event(blocking=True)
+                done.record()
+                done.synchronize()
+                return scores.cpu().numpy()
+
+        return run
+
+    def _batch(self, count: int, height: int, width: int) -> Any:
+        if (shape := (count, height, width)) not in self._batches:
+            self._batches[shape] = self._torch.zeros(shape, dtype=self._torch.uint8, device=_DEVICE)
+        return self._batches[shape]
+
+    def _capture(self, forward: Any, batch: Any) -> tuple[Callable[[], None], Any]:
+        """What scores the batch again, and where it puts the scores."""
+        graph = self._torch.cuda.CUDAGraph()
+        with self._torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+            output = forward(batch)
+        self._graphs.append(graph)
+        return graph.replay, output
+
+    def _warmed_up(self, scorer: Any, batch: Any, member: Member) -> Any:
+        torch = self._torch
+        if self._compiled:
+            # Weights are inputs to the compiled code, so one architecture compiles once.
+            forward = torch.compile(scorer, dynamic=False)
+            try:
+                with torch._dynamo.config.patch(recompile_limit=64):
+                    forward(batch)
+                return forward
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # No C compiler, a card too old for Triton, and so on.
+                self._compiled = False
+                self.notes.append(
+                    f"{member.name} and later members run uncompiled ({describe(error)})"
+                )
+        scorer(batch)
+        return scorer

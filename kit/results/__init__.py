@@ -1,0 +1,1 @@
+"""What becomes of scores: tables, the submission, the report, metrics and evaluation."""

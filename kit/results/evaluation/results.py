@@ -1,0 +1,92 @@
+"""The results of `kit infer` or `kit predict`, joined to a table of labels."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from kit.cases.case import Case
+from kit.cases.csv_files import escape, read_table, unescape, unformatted_id
+from kit.results import report
+from kit.results.evaluation.levels import Scored, breast_level, image_level
+from kit.results.rescoring import read_rows, read_score, run_ensemble
+from kit.results.submission import breast_predictions, image_value
+from kit.system.errors import InputError
+from kit.train.labels import join_labels
+from kit.train.record import Record
+from kit.train.samples import Sample, read_multilabel, some
+
+
+def inference_results(path: Path, labels: Path, column: str, training: Record | None) -> Scored:
+    """`path` is an images.csv, with report.json beside it."""
+    ensemble = run_ensemble(path.with_name(report.REPORT))
+    rows, rules = read_rows(path, ensemble), ensemble.rules
+    rows = [(case, outcome) for case, outcome in rows if case.prediction_id]
+    own = training and column == training.classes[0]
+    positive = training.config.data.positive if training and own else ()
+    samples = _labelled([case for case, _ in rows], labels, column, positive)
+    scored = [outcome for _, outcome in rows if outcome.status == "scored"]
+    if not scored:
+        raise InputError(f"{path} has no scored image")
+    notes = [report.DEMO_MODELS] * ensemble.demo
+    ranking = ensemble
+    if rules.combine == "vote" and all(len(row.scores) == len(ensemble.members) for row in scored):
+        members = tuple(replace(member, weight=1) for member in ensemble.members)
+        ranking = replace(ensemble, members=members, rules=replace(rules, combine="mean"))
+        notes.append("An image's score is the mean of its members'; its decision is their vote.")
+    elif rules.combine == "vote":
+        notes.append(
+            "Early stopping left scores out, so an image's score is its vote, 0 or 1. That "
+            "understates both AUCs; for those, run kit infer with --no-early-stop."
+        )
+    values = [image_value(outcome, ranking) for _, outcome in rows]
+    if left_out := len(rows) - len(scored):
+        notes.append(f"{left_out:,} image(s) have no score. A breast with none counts as 0.")
+    notes += _overlap(samples, training)
+    kept = [number for number, value in enumerate(values) if value is not None]
+    votes = [image_value(row, ensemble) for row in scored] if rules.combine == "vote" else None
+    predictions = breast_predictions(rows, ensemble)
+    decided = all(isinstance(value, int) for value in predictions.values())
+    levels = [
+        image_level([samples[n] for n in kept], [values[n] for n in kept], votes),
+        breast_level(samples, values, rules.breast, predictions if decided else None),
+    ]
+    return Scored(levels=levels, classes=(column,), notes=notes)
+
+
+def _labelled(
+    cases: list[Case], path: Path, column: str, positive: tuple[str, ...]
+) -> list[Sample]:
+    samples = join_labels(cases, path, column, positive)
+    if lacking := ["/".join(sample.key) for sample in samples if sample.labels is None]:
+        raise InputError(f"{path} has no {column} for {len(lacking):,} image(s): {some(lacking)}")
+    return samples
+
+
+def multilabel_results(path: Path, labels: Path, column: str, training: Record) -> Scored:
+    """`path` is the scores.csv of `kit predict`."""
+    data = replace(training.config.data, table=str(labels), label=column, fold_column="")
+    truth = {sample.image: sample for sample in read_multilabel(data) if sample.labels}
+    names = [escape(name) for name in training.classes]
+    samples, scores, decisions = [], [], []
+    for where, cells in read_table(path, ["id", "predicted", *names]).records(
+        ["id", "predicted", *names]
+    ):
+        name = unescape(cells["id"])
+        if not (sample := truth.get(name) or truth.get(unformatted_id(name, where))):
+            raise InputError(f"{labels} has no label for {name}")
+        samples.append(sample)
+        scores.append([read_score(cells[name], f"{where}: {name}") for name in names])
+        decisions.append(
+            [name in unescape(cells["predicted"]).split("|") for name in training.classes]
+        )
+    levels, notes = [image_level(samples, scores, decisions)], _overlap(samples, training)
+    return Scored(levels=levels, classes=training.classes, multilabel=True, notes=notes)
+
+
+def _overlap(samples: list[Sample], training: Record | None) -> list[str]:
+    if not training:
+        return [
+            "The figures are held out only if no model or threshold was fitted to these patients."
+        ]
+    seen = {sample.patient for sample in samples} & {sample.patient for sample in training.samples}
+    warning = f"WARNING: every figure is tuned, as {len(seen):,} of these patients were trained on."
+    return [warning] * bool(seen)

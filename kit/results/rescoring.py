@@ -1,0 +1,147 @@
+"""`kit rescore`: a new submission from a finished run's scores, with no image read."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kit.cases.case import Case
+from kit.cases.csv_files import escape, read_number, read_table, unescape
+from kit.models.ensemble import Ensemble, parse_ensemble, read_ensemble, read_json
+from kit.models.member import MEMBERS_USED
+from kit.models.rules import RuleChanges
+from kit.models.voting import is_probability
+from kit.results import report, submission
+from kit.results.outcome import Outcome
+from kit.settings.fields import normalise, option, reject_unknown
+from kit.system.errors import InputError
+from kit.system.files import make_output_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class RescoreSettings:
+    """The settings of `kit rescore`."""
+
+    run_dir: str = option(".", "a run's output folder, or its images.csv")
+    model_dir: str = option("", "take the rules from this ensemble.json, and not from the run")
+    output_dir: str = option("", "folder for submission.csv; by default, rescored in the run's")
+    members: tuple[str, ...] = option((), "use only these members")
+
+    def __post_init__(self) -> None:
+        normalise(self)
+
+
+def rescore(
+    settings: RescoreSettings, changes: RuleChanges | None = None, *, quiet: bool = False
+) -> dict[str, Any]:
+    """Write submission.csv under other thresholds or rules, and return its predictions."""
+    table, changes = images_file(Path(settings.run_dir).expanduser()), changes or RuleChanges()
+    ensemble = _starting_point(table.with_name(report.REPORT), settings.model_dir)
+    by_name = {member.name: member for member in ensemble.members}
+    reject_unknown(settings.members, by_name, "member")
+    members = changes.apply_to_members([by_name[name] for name in settings.members or by_name])
+    ensemble = replace(ensemble, members=members, rules=changes.apply(ensemble.rules))
+
+    rows = read_rows(table, ensemble)
+    predictions = submission.breast_predictions(rows, ensemble)
+    output = Path(settings.output_dir or table.with_name("rescored")).expanduser()
+    make_output_folder(output)
+    report.write_text(output / submission.FILE_NAME, submission.submission_text(predictions))
+    if not quiet:
+        positive = submission.positive_breasts(predictions)
+        counts = f"{len(predictions):,} breasts"
+        counts += "" if positive is None else f", {positive:,} positive"
+        lines = [report.DEMO_MODELS] * ensemble.demo + [ensemble.rules.describe(members)]
+        lines += [f"{counts}: {output / submission.FILE_NAME}", *report.unscored_warning(rows)]
+        print("\n".join(lines))
+    return predictions
+
+
+def images_file(source: Path) -> Path:
+    """From a run's output folder, or from the file itself."""
+    if not (table := source if source.is_file() else source / report.IMAGES).is_file():
+        raise InputError(f"{source} is not a run's output folder: it has no {report.IMAGES}")
+    return table
+
+
+def run_ensemble(path: Path) -> Ensemble:
+    """The members and rules that a report.json records."""
+    if not (ensemble := recorded_ensemble(path)):
+        raise InputError(f"{path} records no ensemble, so it is not from kit infer")
+    return ensemble
+
+
+def recorded_ensemble(path: Path) -> Ensemble | None:
+    content = read_json(path)
+    has_one = isinstance(content, dict) and "ensemble" in content
+    return parse_ensemble(content["ensemble"], path) if has_one else None
+
+
+def _starting_point(path: Path, model_dir: str) -> Ensemble:
+    ran = recorded_ensemble(path) if path.exists() else None
+    if not model_dir:
+        if not ran:
+            raise InputError(f"the run's rules are not in {path}; name its models with --models")
+        return ran
+    wanted = read_ensemble(Path(model_dir).expanduser(), need_files=False)
+    if ran and (differences := _differences(ran, wanted)):
+        raise InputError(
+            f"{model_dir} differs from the run in more than rules ({', '.join(differences)}), "
+            "so its scores would differ too; run kit infer"
+        )
+    return wanted
+
+
+def _differences(ran: Ensemble, wanted: Ensemble) -> list[str]:
+    found = ["views"] * ({*ran.views} != {*wanted.views}) + ["tta"] * (ran.tta != wanted.tta)
+    earlier = {member.name: member for member in ran.members}
+    for new in wanted.members:
+        if old := earlier.get(new.name):
+            found += [f"the recipe of {new.name}"] * (ran.recipe_of(old) != wanted.recipe_of(new))
+            keys = ("network", "channels", "pool", "mean", "std", "sigmoid")
+            found += [f"{k} of {new.name}" for k in keys if getattr(old, k) != getattr(new, k)]
+    return found
+
+
+def read_rows(path: Path, ensemble: Ensemble | None) -> list[tuple[Case, Outcome]]:
+    """The rows of an images.csv. Without an ensemble, it is from kit prepare."""
+    members, success = (ensemble.members, "scored") if ensemble else ((), "prepared")
+    table = read_table(path, ("prediction_id", "status"))
+    columns = {member.name: escape(member.name).strip() for member in members}
+    if missing := [name for name, column in columns.items() if table.find(column) is None]:
+        raise InputError(f"{path} has no scores of {', '.join(missing)}")
+    rows, undecided = [], []
+    ids = ("patient_id", "image_id", "prediction_id")
+    for where, cells in table.records([*ids, "status", "reason", MEMBERS_USED, *columns.values()]):
+        status: Any = cells["status"].lower()
+        if status not in (success, "skipped", "failed"):
+            raise InputError(
+                f"{where}: status must be {success}, skipped or failed, got {status!r}"
+            )
+        # In an archive, a file that is no mammogram belongs to no breast.
+        needs_breast = status == "scored" or table.find("study_id") is None
+        if ensemble and needs_breast and not cells["prediction_id"]:
+            raise InputError(f"{where}: prediction_id is empty")
+        patient, image, breast = (unescape(cells[name]) for name in ids)
+        scored = [(name, cells[column]) for name, column in columns.items() if status == "scored"]
+        scores = {name: read_score(text, f"{where}: {name}") for name, text in scored if text}
+        used = report.read_names(cells[MEMBERS_USED])
+        reason = unescape(cells["reason"])
+        outcome = Outcome((patient, image), status, reason, scores=scores, members=used)
+        if ensemble and status == "scored" and submission.image_value(outcome, ensemble) is None:
+            undecided.append(where)
+        rows.append((Case(patient, image, "", prediction_id=breast), outcome))
+    if undecided:
+        raise InputError(
+            f"{len(undecided):,} image(s) lack a score that these rules need (first: "
+            f"{undecided[0]}). Early stopping and a time budget leave scores out; run kit infer "
+            "with --no-early-stop"
+        )
+    return rows
+
+
+def read_score(text: str, where: str) -> float:
+    if not is_probability(score := read_number(text, where)):
+        raise InputError(f"{where} must be from 0 to 1, got {text}")
+    return float(np.float32(score))

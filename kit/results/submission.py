@@ -1,0 +1,50 @@
+"""From a run's rows to its breasts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from kit.cases.case import Case
+from kit.cases.csv_files import csv_text
+from kit.models.ensemble import Ensemble
+from kit.results.outcome import Outcome
+from kit.system.errors import InputError
+
+FILE_NAME = "submission.csv"
+Rows = Iterable[tuple[Case, Outcome]]
+
+
+def image_value(outcome: Outcome, ensemble: Ensemble) -> float | None:
+    if outcome.status != "scored":
+        return None
+    if outcome.members:
+        try:
+            ensemble = ensemble.only(outcome.members)
+        except InputError:  # Under other rules, none of those that scored it may count.
+            return None
+    return ensemble.rules.image_value(ensemble.members, outcome.scores)
+
+
+def breast_predictions(rows: Rows, ensemble: Ensemble) -> dict[str, Any]:
+    """Every prediction_id once, in the table's order."""
+    values = ((case.prediction_id, image_value(outcome, ensemble)) for case, outcome in rows)
+    return ensemble.rules.predictions((name, value) for name, value in values if name)
+
+
+def submission_text(predictions: dict[str, Any]) -> str:
+    """Its ids stay exactly as the table has them, or Kaggle rejects it."""
+    return csv_text([("prediction_id", "cancer"), *predictions.items()])
+
+
+def positive_breasts(predictions: dict[str, Any]) -> int | None:
+    """None for probabilities."""
+    total = sum(predictions.values())
+    return total if isinstance(total, int) else None
+
+
+def unscored_breasts(rows: Rows) -> list[str]:
+    """The prediction_ids whose 0 means "no image was scored", not "no cancer"."""
+    scored: dict[str, bool] = {}
+    for case, outcome in rows:
+        name = case.prediction_id
+        scored[name] = scored.get(name, False) or outcome.status == "scored"
+    return [name for name, any_scored in scored.items() if name and not any_scored]

@@ -1,0 +1,104 @@
+"""Command lines whose flags are made from the fields of a settings class."""
+
+import argparse
+import dataclasses
+import io
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, get_args, get_origin
+
+from kit.settings.fields import convert_field, nearest, without_none
+from kit.system.errors import InputError, KitError
+from kit.system.log import mend_streams, show_error
+
+_SHORT_NAMES = {"model_dir": "--models", "output_dir": "--out", "thresholds": "--threshold"}
+_SHORT_NAMES |= {"recipe_file": "--recipe"}
+_SHAPES = dict.fromkeys(("boxes", "files", "sources", "image", "config", "labels"), "FILE") | {
+    "prepared": "DIR",
+    "data": "DIR",
+    "python": "3.N",
+    "scheduler": "ADDRESS",
+    "parameters": "NAME=VALUE",
+    "set": "KEY=VALUE",
+}
+
+
+def exit_code(program: str, run: Callable[[], int]) -> int:
+    """What `run` returns; 2 for bad input, and 1 for any other failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Ids may not fit the console's encoding.
+    mend_streams()
+    try:
+        return run()
+    except KitError as error:
+        show_error(f"{program}: error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except OSError as error:  # Such as a full disk, wherever a command meets it.
+        where = f"{error.filename}: " if error.filename else ""
+        show_error(f"{program}: error: {where}{error.strerror or error}")
+        return 1
+    except KeyboardInterrupt:
+        show_error(f"{program}: interrupted")
+        return 130
+    finally:
+        mend_streams()
+
+
+def reject_unknown_arguments(unknown: Sequence[str], flags: Sequence[str]) -> None:
+    if unknown:
+        given = unknown[0].partition("=")[0]
+        hint = f"; did you mean {nearest(given, ['--help', *flags])}?" * given.startswith("-")
+        raise InputError(f"unknown argument {given}{hint}")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
+    added = []
+    for field in dataclasses.fields(owner):
+        names = [name for name in (_SHORT_NAMES.get(field.name), flag(field.name)) if name]
+        has_default = field.default not in ("", None, ())
+        shown = (
+            field.default
+            if not isinstance(field.default, tuple)
+            else " ".join(map(str, field.default))
+        )
+        text = field.metadata["help"] + f" (default: {shown})" * has_default
+        common: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
+        kind = without_none(field.type)
+        if kind is bool:
+            command.add_argument(*names, nargs="?", const=True, metavar="BOOL", help=text, **common)
+            names.append(flag(f"no_{field.name}"))
+            command.add_argument(names[-1], action="store_false", help="the opposite", **common)
+        elif get_origin(kind) is tuple:
+            shape = _shape(field.name, get_args(kind)[0])
+            common |= {"nargs": "+", "action": "extend"}
+            command.add_argument(*names, metavar=shape, help=text, **common)
+        else:
+            command.add_argument(*names, metavar=_shape(field.name, kind), help=text, **common)
+        added += names
+    return added
+
+
+def _shape(name: str, kind: Any) -> str:
+    if name in ("time_budget", "hang_timeout"):
+        return "TIME"
+    if kind is str:
+        ending = name.rpartition("_")[2]
+        return ending.upper() if ending in ("dir", "url", "file") else _SHAPES.get(name, "NAME")
+    return "|".join(get_args(kind)) or ("N" if kind is int else "X")
+
+
+def converted(owner: type, given: dict[str, Any]) -> dict[str, Any]:
+    values = {}
+    for field in (field for field in dataclasses.fields(owner) if field.name in given):
+        value = given[field.name]
+        if field.type in (
+            tuple[float, ...],
+            tuple[int, ...],
+        ):  # So that commas work as well as spaces.
+            value = " ".join(value)
+        values[field.name] = convert_field(owner, field, value, flag(field.name))
+    return values

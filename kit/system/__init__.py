@@ -1,0 +1,1 @@
+"""What every room needs from the machine: errors, files, logging, processes and the GPU."""

@@ -1,0 +1,145 @@
+"""Native libraries that end a worker. The workers are real; their GPU is emulated."""
+
+import itertools
+import os
+import signal
+import sys
+from functools import partial
+
+import pytest
+
+import kit
+from kit.decode import gpu
+from kit.models.backends.tensorrt import builder, provider
+from kit.run import plans, serving, worker
+from kit.system.devices import Gpu
+from kit.system.errors import UnavailableError
+from tests import emulated_cupy
+from tests.builders import good_rows, read_csv, write_data, write_mean_models
+from tests.decode.test_guards import honest
+from tests.tensorrt.conftest import STAND_IN
+
+TENSORRT, ONNX = "tensorrt (GPU)", "onnxruntime (CPU)"
+CARD = Gpu("0", "Tesla T4")
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def serve_with(fault, connection, plan):
+    """A worker on an emulated T4, with one thing wrong."""
+    sys.modules["cupy"] = emulated_cupy
+    sys.path.insert(0, str(STAND_IN))
+    import tensorrt
+
+    def decode(streams):
+        if fault == "decoder dies later" and len(streams) > 1:
+            die()
+        return [honest(stream) for stream in streams]
+
+    def faulting(*_):
+        serving.cuda_is_broken = lambda: True
+        raise UnavailableError("an illegal memory access")
+
+    def run_until_it_fails(*arguments):
+        if fault == "engine fails later":
+            tensorrt.STATE.fails = "IExecutionContext.execute_async_v3"
+        elif fault == "engine dies later":
+            calls = itertools.count()
+            tensorrt.STATE.distort = lambda scores: die() if next(calls) else scores
+        return carry_out(*arguments)
+
+    provider.visible_gpus = lambda: [CARD]
+    builder.call_in_child = lambda call, *arguments, **keys: call(*arguments, **keys)
+    gpu.Dali = lambda *_: decode
+    gpu.NvImageCodec = {"decoder dies": die, "decoder faults": faulting}.get(fault, gpu.Dali)
+    if fault == "engine dies":
+        tensorrt.STATE.distort = die
+    carry_out, worker.Worker.carry_out = worker.Worker.carry_out, run_until_it_fails
+    worker.serve(connection, plan)
+
+
+def serve_with_a_wild_engine(connection, plan):
+    """A worker on the real GPU, whose engine writes where it must not."""
+    sys.path.insert(0, str(STAND_IN))
+    import cupy
+    import tensorrt
+
+    def fault(scores):
+        cupy.RawKernel('extern "C" __global__ void k(int* p) { *p = 1; }', "k")((1,), (1,), (8,))
+        return scores
+
+    builder.call_in_child = lambda call, *arguments, **keys: call(*arguments, **keys)
+    tensorrt.STATE.distort = fault
+    worker.serve(connection, plan)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    data, models = write_data(folder / "data", good_rows(24)), write_mean_models(folder / "m")
+    kit.infer(kit.Settings(data_dir=data, model_dir=models, output_dir=folder), quiet=True)
+    return folder
+
+
+@pytest.fixture
+def infer(job, tmp_path, monkeypatch, emulated_gpu):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(plans, "visible_gpus", lambda: [CARD])
+
+    def run(fault, **settings):
+        monkeypatch.setattr(worker, "serve", partial(serve_with, fault))
+        folders = {"data_dir": job / "data", "model_dir": job / "m", "output_dir": tmp_path}
+        result = kit.infer(kit.Settings(**folders, chunk_size=4, threads=1, **settings), quiet=True)
+        assert result.counts["scored"] == 24
+        assert read_csv(tmp_path / "submission.csv") == read_csv(job / "submission.csv")
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fault", "decoder", "runner", "note"),
+    [
+        ("decoder dies", "dali", TENSORRT, "nvimgcodec: it ended a worker (SIGKILL)"),
+        ("decoder faults", "dali", TENSORRT, "unusable after it: an illegal memory access"),
+        ("engine dies", "nvimgcodec", ONNX, "tensorrt (GPU): it ended a worker (SIGKILL)"),
+    ],
+)
+def test_a_library_that_ends_a_starting_worker_is_passed_over(infer, fault, decoder, runner, note):
+    run = infer(fault)
+    assert (run.workers[0].decoder, run.workers[0].runners["m0"]) == (decoder, runner)
+    assert note in str(run.notes)
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers", "given_up", "kept"),
+    [
+        ("decoder dies later", 2, "nvimgcodec", "tensorrt"),
+        ("engine fails later", 1, "tensorrt", "nvimgcodec"),
+        ("engine dies later", 1, "tensorrt", "onnxruntime (CPU)"),
+    ],
+)
+def test_a_library_that_fails_during_the_run_costs_no_row(infer, fault, workers, given_up, kept):
+    notes = str(infer(fault, workers=workers).notes)
+    assert f"not using {given_up}" in notes and f"not using {kept}" not in notes
+
+
+@pytest.mark.parametrize(
+    ("fault", "choice"),
+    [("decoder dies", {"decoder": "nvimgcodec"}), ("engine dies", {"backend": "tensorrt"})],
+)
+def test_a_named_library_that_ends_a_worker_is_an_error(infer, fault, choice):
+    with pytest.raises(kit.KitError, match=r"it ended a worker \(SIGKILL\)"):
+        infer(fault, **choice)
+
+
+@pytest.mark.gpu
+def test_an_engine_that_breaks_cuda_does_not_take_gpu_decoding_with_it(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(worker, "serve", serve_with_a_wild_engine)
+    run = kit.infer(kit.Settings(data_dir=job / "data", model_dir=job / "m", output_dir=tmp_path))
+    assert "CUDA is unusable after it" in str(run.notes)
+    assert run.workers[0].decoder == "nvimgcodec" and run.counts["scored"] == 24
+    assert read_csv(tmp_path / "submission.csv") == read_csv(job / "submission.csv")
