@@ -1,5 +1,6 @@
 """The files of a model folder that a submission takes."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from kit.models.graph.files import files_of
 from kit.models.member import Member
 from kit.settings import Settings
 from kit.system.errors import InputError
-from kit.system.old_child import Say
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,14 @@ class Models:
     """Of the TensorRT that built the engines, which load in no other."""
 
 
-def collect(folder: Path, settings: BundleSettings, say: Say) -> Models:
+def collect(folder: Path, settings: BundleSettings) -> Models:
     """Refuses what could not run on Kaggle, and warns of what would be slow or fragile."""
     ensemble = read_ensemble(folder)
     if any(recipe.crop == "boxes" for recipe in ensemble.recipes):
         raise InputError("these models crop by a table of boxes; the hidden test set has none")
     if ensemble.demo:
-        say("WARNING: these are the demo's toy models. Their submission means nothing.")
-    _check_runtime(ensemble.members, settings, say)
+        _log.warning("WARNING: these are the demo's toy models. Their submission means nothing.")
+    _check_runtime(ensemble.members, settings)
     files = {FILE_NAME: folder / FILE_NAME}
     for member in ensemble.members:
         paths = [folder / name for name in member.files.values()]
@@ -49,39 +51,43 @@ def collect(folder: Path, settings: BundleSettings, say: Say) -> Models:
             if not path.is_file():
                 raise InputError(f"member {member.name} needs {path}, which is missing")
             files[path.relative_to(folder).as_posix()] = path
-    engines, version = _engines(ensemble, settings, say)
+    engines, version = _engines(ensemble, settings)
     return Models(ensemble, files | {f"{store.FOLDER}/{e.name}": e for e in engines}, version)
 
 
-def _check_runtime(members: tuple[Member, ...], settings: BundleSettings, say: Say) -> None:
+def _check_runtime(members: tuple[Member, ...], settings: BundleSettings) -> None:
     if engines := ", ".join(member.name for member in members if member.only_engine):
         if not settings.uses_tensorrt:
             raise InputError(f"only TensorRT can run {engines}; give another --runtime")
-        say(f"WARNING: nothing else can run {engines} if TensorRT cannot load the engine.")
+        _log.warning(f"WARNING: nothing else can run {engines} if TensorRT cannot load the engine.")
     graphs = ", ".join(m.name for m in members if m.onnx and not m.for_torch)
     if graphs and settings.runtime != "cpu":
         when = "If TensorRT fails," if settings.uses_tensorrt else "It is bundled, and"
-        say(
+        _log.warning(
             f"WARNING: PyTorch cannot run {graphs}, but ONNX Runtime can. {when} it runs on the "
             "CPU, which is too slow for large networks. Members packed from checkpoints run on "
             "the GPU in every runtime."
         )
     if programs := ", ".join(member.name for member in members if member.program):
-        say(f"Kaggle's PyTorch may not load a newer one's export: check {programs} with --verify.")
+        _log.info(
+            f"Kaggle's PyTorch may not load a newer one's export: check {programs} with --verify."
+        )
     backend = settings.notebook_values.get("BACKEND")
     for member in members:
         if not {"torch": member.for_torch, "onnxruntime": member.onnx}.get(str(backend), True):
             raise InputError(f"BACKEND={backend} cannot run member {member.name}")
 
 
-def _engines(ensemble: Ensemble, settings: BundleSettings, say: Say) -> tuple[list[Path], str]:
+def _engines(ensemble: Ensemble, settings: BundleSettings) -> tuple[list[Path], str]:
     folder = Path(settings.engine_dir or ensemble.folder / store.FOLDER).expanduser()
     found = sorted(folder.glob("*.engine"))
     if settings.engine_dir and not found:
         raise InputError(f"--engine-dir {folder} has no engines; kit engines builds them")
     if not settings.uses_tensorrt:
         if found:
-            say(f"The engines in {folder} stay out: --runtime {settings.runtime} cannot use them.")
+            _log.info(
+                f"The engines in {folder} stay out: --runtime {settings.runtime} cannot use them."
+            )
         return [], ""
     precision = settings.notebook_values.get("PRECISION", Settings.precision)
     built = [
@@ -96,7 +102,9 @@ def _engines(ensemble: Ensemble, settings: BundleSettings, say: Say) -> tuple[li
     kept = {path for _, path, version in built if version == newest}
     covered = {name for name, _, version in built if version == newest}
     if stale := [path.name for path in found if path not in kept]:
-        say(f"Left out, as built from other models, libraries or precision: {', '.join(stale)}")
+        _log.info(
+            f"Left out, as built from other models, libraries or precision: {', '.join(stale)}"
+        )
     if bare := [m.name for m in ensemble.members if not m.engine and m.name not in covered]:
-        say(f"No engine is prebuilt for {', '.join(bare)}, so every Kaggle run builds one.")
+        _log.info(f"No engine is prebuilt for {', '.join(bare)}, so every Kaggle run builds one.")
     return sorted(kept), newest

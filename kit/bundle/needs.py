@@ -1,5 +1,6 @@
 """The packages that a submission needs, taken from the kit's own requirements."""
 
+import logging
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,8 @@ from kit.bundle.image import Pins
 from kit.bundle.models import Models
 from kit.bundle.settings import BundleSettings
 from kit.system.errors import InputError
-from kit.system.old_child import Say
+
+_log = logging.getLogger(__name__)
 
 CHECKOUT = Path(__file__).parents[2]
 CUPY, _OLDEST_CUPY = "cupy-cuda12x", 14
@@ -59,12 +61,12 @@ def needs_torch(settings: BundleSettings, models: Models | None) -> bool:
     return any(m.for_torch and not (graphs_serve and m.onnx) for m in models.ensemble.members)
 
 
-def usable(image: Pins, settings: BundleSettings, models: Models | None, say: Say) -> Pins:
+def usable(image: Pins, settings: BundleSettings, models: Models | None) -> Pins:
     """The part of the image that the bundle may rely on."""
     if needs_torch(settings, models) and "torch" not in image:
         raise InputError("--image lists no torch; run pip freeze in a Kaggle notebook with a GPU")
     if settings.runtime != "cpu" and not settings.cupy and CUPY not in image:
-        say(f"The image has no {CUPY}, so it is bundled.")
+        _log.info(f"The image has no {CUPY}, so it is bundled.")
     own = (*_INSEPARABLE, "mammo-kit", *[CUPY] * settings.cupy)
     return {name: version for name, version in image.items() if not name.startswith(own)}
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import os
 import platform
 import shutil
@@ -30,7 +31,9 @@ from kit.results.report import IMAGES, REPORT
 from kit.results.submission import FILE_NAME
 from kit.system.errors import InputError, RunError, UnavailableError
 from kit.system.files import make_output_folder
-from kit.system.old_child import Say
+from kit.system.log import show
+
+_log = logging.getLogger(__name__)
 
 _RESULTS = (FILE_NAME, IMAGES, REPORT, "out.ipynb")
 _OLDER_DECODER = "nvidia-nvimgcodec-cu12"
@@ -48,7 +51,7 @@ def check_rehearsal(settings: BundleSettings) -> None:
         read_split(Path(settings.data).expanduser())
 
 
-def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings, say: Say) -> None:
+def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> None:
     """Raises RunError unless the notebook writes a valid submission under every Python."""
     manifest, uv = read_manifest(bundle), Uv(settings.index_url, settings.extra_index_url)
     with tempfile.TemporaryDirectory(prefix="kit-rehearsal-") as scratch:
@@ -60,18 +63,18 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings, say
         kaggle_layout.upload(bundle, inputs / "datasets" / manifest.dataset)
         homes = {python: Path(scratch, python) for python in pythons}
         for python, home in homes.items():
-            say(f"Rehearsal: making a Python {python} environment with Kaggle's packages")
+            _log.info(f"Rehearsal: making a Python {python} environment with Kaggle's packages")
             _make_environment(uv, home / "venv", python, manifest.pythons[python])
         if not manifest.has_models:
-            say("The bundle has no models, so the rehearsal attaches a toy.")
+            _log.info("The bundle has no models, so the rehearsal attaches a toy.")
             arguments = ["-r", "MODEL_DIR", str(toy := inputs / "datasets" / "kit" / "toy")]
             _write_toy(toy, manifest.runtime, homes[pythons[0]] / "venv" / "bin" / "python")
         kaggle_layout.make_read_only(inputs)
         for python, home in homes.items():
             results = Path(settings.rehearsal_dir).expanduser() / (python * (len(pythons) > 1))
-            _run_notebook(bundle / NOTEBOOK, arguments, inputs, home, results, say)
+            _run_notebook(bundle / NOTEBOOK, arguments, inputs, home, results)
             check_submission(results / FILE_NAME, cases)
-            say(_verdict(results, python))
+            show(_verdict(results, python))
 
 
 def _make_environment(uv: Uv, folder: Path, python: str, target: dict[str, Any]) -> None:
@@ -111,7 +114,7 @@ def _write_toy(folder: Path, runtime: str, python: Path) -> None:
 
 
 def _run_notebook(
-    notebook: Path, arguments: list[str], inputs: Path, home: Path, results: Path, say: Say
+    notebook: Path, arguments: list[str], inputs: Path, home: Path, results: Path
 ) -> None:
     working, programs = inputs.with_name("working"), home / "venv" / "bin"
     shutil.rmtree(working, ignore_errors=True)
@@ -123,8 +126,8 @@ def _run_notebook(
     environment |= {"HOME": str(home), "TMPDIR": str(home), "KIT_KAGGLE_ROOT": str(inputs.parent)}
     environment |= {"PATH": f"{programs}:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
     if not (isolated := isolating(inputs)):
-        say("WARNING: this machine allows no network namespace, so the network stays on.")
-    say(f"Rehearsal: running {notebook.name}" + " with no network" * bool(isolated))
+        _log.warning("WARNING: this machine allows no network namespace, so the network stays on.")
+    _log.info(f"Rehearsal: running {notebook.name}" + " with no network" * bool(isolated))
     before = kaggle_layout.snapshot(inputs)
     papermill = [str(programs / "python"), "-m", "papermill", str(notebook.absolute()), "out.ipynb"]
     papermill += ["--no-progress-bar", "--stdout-file", "/dev/stdout", *arguments]
@@ -133,7 +136,7 @@ def _run_notebook(
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": errors, "errors": "replace"}
         with subprocess.Popen(command, cwd=working, env=environment, **pipes) as process:
             for line in process.stdout or ():
-                say(f"  {line.rstrip()}")
+                _log.info(f"  {line.rstrip()}")
         errors.seek(0)
         ending = "\n".join(errors.read().strip().splitlines()[-12:])
     for path in filter(Path.exists, (working / name for name in _RESULTS)):

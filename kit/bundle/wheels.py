@@ -1,11 +1,14 @@
 """Getting a real wheel for every package, through a cache that outlives the bundle."""
 
 import hashlib
+import logging
+import math
 import shutil
 import tarfile
 import tempfile
 import tomllib
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,13 +16,16 @@ from urllib.request import url2pathname
 
 import platformdirs
 import pooch
-from tqdm import tqdm
 
 from kit.bundle.image import Pins
 from kit.bundle.resolve import Release, locate, resolve
 from kit.bundle.uv import Uv, without_passwords
 from kit.system.errors import RunError, describe
-from kit.system.old_child import Say
+from kit.system.log import Progress
+
+_log = logging.getLogger(__name__)
+
+_MEGABYTE = 10**6
 
 
 def cache_folder() -> Path:
@@ -27,18 +33,18 @@ def cache_folder() -> Path:
 
 
 def gather(
-    uv: Uv, requirements: Sequence[str], image: Pins, python: str, say: Say
+    uv: Uv, requirements: Sequence[str], image: Pins, python: str
 ) -> tuple[list[Path], Pins]:
     """The wheels, and the packages of the image that they rely on."""
     binary: list[str] = []
     while True:
-        say(f"Resolving for Python {python} on Linux x86-64, CUDA 12")
+        _log.info(f"Resolving for Python {python} on Linux x86-64, CUDA 12")
         pins, relies_on = resolve(uv, requirements, image, python, binary)
         releases, wheels = locate(uv, pins, python), []
         # Sources first: one that is refused should not wait for gigabytes of other downloads.
         for release in sorted(releases, key=lambda release: release.file_name.endswith(".whl")):
-            if not (wheel := _wheel_of(uv, release, python, say)):
-                say(f"  {release.name} {release.version} has no wheel; trying other versions")
+            if not (wheel := _wheel_of(uv, release, python)):
+                _log.info(f"  {release.name} {release.version} has no wheel; trying other versions")
                 binary.append(release.name)
                 break
             wheels.append(wheel)
@@ -52,18 +58,20 @@ def build_wheel(uv: Uv, source: Path, folder: Path) -> Path:
     return wheel
 
 
-def _wheel_of(uv: Uv, release: Release, python: str, say: Say) -> Path | None:
-    path = _download(uv, release, say)
+def _wheel_of(uv: Uv, release: Release, python: str) -> Path | None:
+    path = _download(uv, release)
     if path.suffix == ".whl":
         return path
     if index := _stub_index(path):
-        return _download(uv, _behind_stub(release, index, python), say)
+        return _download(uv, _behind_stub(release, index, python))
     if not (built := next(path.parent.glob("*-none-any.whl"), None)):
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             try:
                 wheel = build_wheel(uv, path, Path(scratch))
             except RunError as error:
-                say(f"  cannot build {release.file_name}: {str(error).splitlines()[-1].strip()}")
+                _log.info(
+                    f"  cannot build {release.file_name}: {str(error).splitlines()[-1].strip()}"
+                )
                 return None
             if wheel.name.endswith("-none-any.whl"):  # Anything else fits this machine alone.
                 built = wheel.replace(path.with_name(wheel.name))
@@ -96,7 +104,7 @@ def _behind_stub(stub: Release, index: str, python: str) -> Release:
         ) from error
 
 
-def _download(uv: Uv, release: Release, say: Say) -> Path:
+def _download(uv: Uv, release: Release) -> Path:
     """A cached file is used again if it still has the index's hash. With no hash, it never is."""
     name, fetched = release.file_name, False
     folder = cache_folder() / (release.sha256 or hashlib.sha256(release.url.encode()).hexdigest())
@@ -109,12 +117,9 @@ def _download(uv: Uv, release: Release, say: Say) -> Path:
         if url.startswith("file:"):
             shutil.copyfile(url2pathname(urlsplit(url).path), output)
             return
-        # pooch sets the real total, but first asks for the bar's truth, which needs one.
-        with tqdm(
-            desc=f"  {release.name}", total=1, unit="B", unit_scale=True, leave=False, disable=None
-        ) as bar:
-            options = {"chunk_size": 2**20, "timeout": 180, "auth": uv.login_for(url)}
-            pooch.HTTPDownloader(progressbar=not bar.disable and bar, **options)(url, output, owner)
+        options = {"chunk_size": _MEGABYTE, "timeout": 180, "auth": uv.login_for(url)}
+        with closing(_DownloadProgress()) as progress:
+            pooch.HTTPDownloader(progressbar=progress, **options)(url, output, owner)
 
     known = {name: f"sha256:{release.sha256}" if release.sha256 else None}
     cache = pooch.create(folder, "", registry=known, urls={name: release.url}, retry_if_failed=2)
@@ -123,5 +128,30 @@ def _download(uv: Uv, release: Release, say: Say) -> Path:
         path = Path(cache.fetch(name, downloader=fetch))
     except (OSError, ValueError) as error:
         raise RunError(without_passwords(f"cannot download {name}: {describe(error)}")) from error
-    say(f"  {name}: {path.stat().st_size / 1e6:.1f} MB, {'downloaded' if fetched else 'cached'}")
+    megabytes = path.stat().st_size / _MEGABYTE
+    _log.info(f"  {name}: {megabytes:.1f} MB, {'downloaded' if fetched else 'cached'}")
     return path
+
+
+class _DownloadProgress:
+    """`Progress` in the form that pooch takes. It sets `total`, then calls for each megabyte."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._stack = ExitStack()
+        self._progress: Progress | None = None
+
+    def update(self, _bytes: int) -> None:
+        if self.total <= _MEGABYTE:
+            return
+        if self._progress is None:
+            megabytes = math.ceil(self.total / _MEGABYTE)
+            self._progress = self._stack.enter_context(Progress(megabytes, "megabyte"))
+        self._progress.advance()
+
+    def reset(self) -> None:
+        """pooch ends by counting the whole file again, which this ignores."""
+        self.total = 0
+
+    def close(self) -> None:
+        self._stack.close()

@@ -31,6 +31,7 @@ from kit.settings import Settings
 from kit.system.child import call_in_child
 from kit.system.devices import visible_gpus
 from kit.system.errors import GPU_REMEDY, TORCH_REMEDY, KitError, UnavailableError, require
+from kit.system.log import show
 from kit.system.version import VERSION
 
 _KINDS = [(codec, bits) for codec in CODECS for bits in (8, 10, 12, 14, 16)]
@@ -39,9 +40,9 @@ _KINDS = [(codec, bits) for codec in CODECS for bits in (8, 10, 12, 14, 16)]
 def doctor() -> bool:
     """Print a line for each part. True if at least one decoder and one runner work."""
     gpus = visible_gpus()
-    print(f"mammo-kit {VERSION}, Python {platform.python_version()}")
+    show(f"mammo-kit {VERSION}, Python {platform.python_version()}")
     names = ", ".join(gpu.name for gpu in gpus) or "none visible"
-    print(f"CPU cores: {loky.cpu_count()}. NVIDIA GPUs: {names}.\n", flush=True)
+    show(f"CPU cores: {loky.cpu_count()}. NVIDIA GPUs: {names}.\n")
     # Role, name, how to get it if it needs a GPU, and the trial.
     trials: list[tuple[str, str, str, Callable[[str, Path], str]]] = [
         *(("decoder", name, GPU_REMEDY, _gpu_decoder) for name in GPU_DECODERS),
@@ -64,7 +65,7 @@ def doctor() -> bool:
                 working.add(role)
             except KitError as error:
                 verdict = f"unavailable  {error}"
-            print(f"{role:<8} {name:<17} {verdict}", flush=True)
+            show(f"{role:<8} {name:<17} {verdict}")
     return {"decoder", "runner"} <= working
 
 

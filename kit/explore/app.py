@@ -75,7 +75,7 @@ class Explorer(widgets.VBox):
 
     def _build(self, cache_mb: int) -> None:
         worker = self._worker
-        self._state = state = State(self._sources, worker, cache_mb, self._say, self.show)
+        self._state = state = State(self._sources, worker, cache_mb, self._show_status, self.show)
         self._views = [view(state) for view in _VIEWS.values()]
         self._tabs = widgets.Tab([view.widget for view in self._views], titles=[*_VIEWS])
         self._steps = {by: widgets.Button(description=name) for name, by in _STEPS.items()}
@@ -92,7 +92,7 @@ class Explorer(widgets.VBox):
 
     def _draw(self) -> None:
         state, at = self._state, self._state.position
-        self._say("Drawing")
+        self._show_status("Drawing")
         if state.row is not self._drawn:
             self._drawn = row = state.row
             for view in self._views:
@@ -107,9 +107,9 @@ class Explorer(widgets.VBox):
         try:
             self._views[self._tabs.selected_index].draw()
         finally:
-            self._say("")
+            self._show_status("")
 
-    def _say(self, text: str) -> None:
+    def _show_status(self, text: str) -> None:
         self._busy.value = markup.join([text and f"{text}..."])
 
     def _failed(self, error: Exception | None) -> None:

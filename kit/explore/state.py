@@ -34,11 +34,12 @@ class State:
         sources: Sources,
         worker: Worker,
         cache_mb: int,
-        say: Callable[[str], None],
+        show_status: Callable[[str], None],
         show: Callable[[str], None],
     ) -> None:
-        """`say` puts up a line of progress, and `show` brings up the view of that name."""
-        self.sources, self.worker, self.say, self.show = sources, worker, say, show
+        """`show_status` puts up a line of progress, and `show` brings up the view of that name."""
+        self.sources, self.worker = sources, worker
+        self.show_status, self.show = show_status, show
         self.library = Library(cache_mb, worker.checkpoint)
         self.listed = sources.rows
         """Those that pass the filters, in the list's order."""
@@ -66,7 +67,7 @@ class State:
     # The process keeps one of each, however many explorers it has opened.
     @cached(LRUCache(1), key=lambda self: self.row, lock=threading.Lock())
     def decoded(self) -> reading.Decoded:
-        self.say("Reading the file")
+        self.show_status("Reading the file")
         (result,) = self.library.read(reading.whole, [self.row.case])
         if isinstance(result, AbsentError):
             raise result

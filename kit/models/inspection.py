@@ -42,14 +42,14 @@ def heat_maps(
     member: Member,
     image: NDArray[np.uint8],
     method: Method,
-    say: Callable[[str], object],
+    progress: Callable[[str], object],
 ) -> Iterator[Heat]:
-    """Each is sharper than the one before. `say` gets progress, and may raise to stop the work."""
+    """Each is sharper than the one before. `progress` may raise to stop the work."""
     folder, recipe, note = ensemble.folder, ensemble.recipe_of(member), ""
     if method == "Grad-CAM" and not member.weights:
         raise UnavailableError(f"Grad-CAM needs PyTorch weights, and {member.name} has none")
     if method != "occlusion" and member.weights:
-        say("Grad-CAM")
+        progress("Grad-CAM")
         try:
             import_torch()
             from kit.models.grad_cam import grad_cam
@@ -65,7 +65,7 @@ def heat_maps(
     with open_on_cpu(member, folder, recipe, 0) as (run, _):
         for name, squares in _SQUARES.items():
 
-            def progress(done: int, count: int, name: str = name) -> None:
-                say(f"{name.capitalize()} occlusion: {done} of {count}")
+            def counted(done: int, count: int, name: str = name) -> None:
+                progress(f"{name.capitalize()} occlusion: {done} of {count}")
 
-            yield Heat(occlusion(run, image, squares, progress), f"{name} occlusion", note)
+            yield Heat(occlusion(run, image, squares, counted), f"{name} occlusion", note)

@@ -1,12 +1,15 @@
 """`kit engines`: building TensorRT engines ahead of a run."""
 
+import logging
 from dataclasses import replace
 
 from kit import demo
 from kit.models.backends.tensorrt.ahead import BuiltEngine, EngineSettings, build_all
 from kit.models.ensemble import read_ensemble
 from kit.system.child import call_in_child
-from kit.system.old_child import printer
+from kit.system.log import silenced
+
+_log = logging.getLogger(__name__)
 
 
 def build_engines(settings: EngineSettings, *, quiet: bool = False) -> list[BuiltEngine]:
@@ -14,10 +17,10 @@ def build_engines(settings: EngineSettings, *, quiet: bool = False) -> list[Buil
 
     Without `model_dir`, it builds the demo's models, into `engines` in the working directory.
     """
-    say = printer(quiet=quiet)
-    if settings.model_dir in ("", demo.NAME):
-        say("DEMO: building the toy models. Name a model folder to build your own.")
-        settings = replace(settings, output_dir=settings.output_dir or "engines")
-    with demo.model_folder(settings.model_dir) as models:
+    with silenced(quiet), demo.model_folder(settings.model_dir) as models:
+        if settings.model_dir in ("", demo.NAME):
+            _log.info("DEMO: building the toy models. Name a model folder to build your own.")
+            settings = replace(settings, output_dir=settings.output_dir or "engines")
         # In a child, so that a notebook can change libraries, and keeps no GPU memory.
-        return call_in_child(build_all, read_ensemble(models), settings)
+        built: list[BuiltEngine] = call_in_child(build_all, read_ensemble(models), settings)
+    return built

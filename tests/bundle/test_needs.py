@@ -19,10 +19,10 @@ def models(tmp_path):
     for name in ("m.safetensors", "m.engine", "private-notes.txt"):
         (tmp_path / name).write_text(name)
 
-    def run(member, said=None, keys=(), **flags):
+    def run(member, keys=(), **flags):
         write_ensemble(tmp_path, [{"name": "m", "threshold": 0.5} | member], **dict(keys))
         settings = BundleSettings(model_dir=tmp_path, **flags)
-        return settings, collect(tmp_path, settings, str if said is None else said.append)
+        return settings, collect(tmp_path, settings)
 
     return run
 
@@ -50,27 +50,27 @@ def test_the_images_decoder_is_never_relied_on_and_its_cupy_unless_asked(models)
     image = dict.fromkeys(
         ["torch", needs.CUPY, "nvidia-nvimgcodec-cu12", "nvidia-nvjpeg-cu12"], "1"
     )
-    assert [*needs.usable(image, *models(WEIGHTS), str)] == ["torch", needs.CUPY]
-    assert [*needs.usable(image, *models(WEIGHTS, cupy=True), str)] == ["torch"]
+    assert [*needs.usable(image, *models(WEIGHTS))] == ["torch", needs.CUPY]
+    assert [*needs.usable(image, *models(WEIGHTS, cupy=True))] == ["torch"]
     pins = [needs.cupy_pin({needs.CUPY: v}, BundleSettings(cupy=True)) for v in ("13.6", "14.0.1")]
     assert pins == [[], [f"{needs.CUPY}==14.0.1"]]
     with pytest.raises(InputError, match="no torch"):
-        needs.usable({"numpy": "2.1"}, *models(WEIGHTS), str)
+        needs.usable({"numpy": "2.1"}, *models(WEIGHTS))
 
 
-def test_only_the_members_files_and_their_current_engines_are_taken(models, tmp_path):
+def test_only_the_members_files_and_their_current_engines_are_taken(models, tmp_path, caplog):
     models(GRAPH)
-    ensemble, said = read_ensemble(tmp_path), []
+    ensemble = read_ensemble(tmp_path)
     model = store._fingerprint(ensemble.members[0], tmp_path, ensemble.recipe)
     good = f"m.v1-{model}.sm75.tensorrt-rtx-1_10_1.fp16.b8.engine"
     changes = [(model, "0" * 16), ("1_10_1", "1_9_1"), ("-rtx", ""), ("fp16", "fp32")]
     (tmp_path / "engines").mkdir()
     for name in [good, *(good.replace(*change) for change in changes)]:
         (tmp_path / "engines" / name).touch()
-    settings, found = models(GRAPH, said, runtime="tensorrt-rtx")
+    settings, found = models(GRAPH, runtime="tensorrt-rtx")
     assert [*found.files] == ["ensemble.json", "m.onnx", f"engines/{good}"]
     assert f"{RTX}==1.10.1.*" in needs.requirements(settings, found)
-    assert str(said).count(".engine") == len(changes)
+    assert caplog.text.count(".engine") == len(changes)
     assert [*models(GRAPH)[1].files] == ["ensemble.json", "m.onnx"]
 
 

@@ -10,7 +10,7 @@ LIBS = f"tensorrt_cu12_libs-10.9-py3-none-{LINUX}.whl"
 
 
 def names(index, *requirements, image=None, python="3.13", extra=()):
-    wheels, _ = gather(Uv(index.url, extra), requirements, image or {}, python, str)
+    wheels, _ = gather(Uv(index.url, extra), requirements, image or {}, python)
     return sorted(path.name for path in wheels)
 
 
@@ -39,7 +39,7 @@ def test_the_image_serves_where_it_can_and_holds_back_what_needs_a_newer_numpy(i
     index.add(wheel("codec", "1.0", requires=["numpy", "six", "lock>=2"]), wheel("lock", "2.0"))
     index.add(wheel("six", "1.0", requires=["unlisted"]), wheel("six", "9.0"))
     image = {"numpy": "2.1.3", "six": "1.0", "lock": "1.0", "unrelated": "1.0"}
-    wheels, relies_on = gather(Uv(index.url), ["codec"], image, "3.13", str)
+    wheels, relies_on = gather(Uv(index.url), ["codec"], image, "3.13")
     assert [path.name[:9] for path in wheels] == ["codec-1.0", "lock-2.0-"]
     assert relies_on == {"numpy": "2.1.3", "six": "1.0"}
     with pytest.raises(RunError, match=r"(?s)cannot be replaced.*numpy==2\.1\.3"):
@@ -74,7 +74,7 @@ def test_downloads_are_reused_unless_they_have_been_damaged(index):
     name, content = wheel("codec")
     index.add((name, content))
     for _ in range(2):
-        (path,), _ = gather(Uv(index.url), ["codec"], {}, "3.13", str)
+        (path,), _ = gather(Uv(index.url), ["codec"], {}, "3.13")
     assert index.downloads == [name]
     path.write_bytes(content[:-9])
     names(index, "codec")
@@ -83,9 +83,9 @@ def test_downloads_are_reused_unless_they_have_been_damaged(index):
 
 def test_a_terminal_gets_a_progress_bar(index, capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    index.add(wheel("codec"))
+    index.add(wheel("codec", files={"codec.py": " " * 2_500_000}))
     assert names(index, "codec") == ["codec-1.0-py3-none-any.whl"]
-    assert f"/{len(wheel('codec')[1])} [" in capsys.readouterr().err  # The bar has the file's size.
+    assert " 3/3 [" in capsys.readouterr().err  # The bar counts the file's megabytes.
 
 
 def test_a_download_with_the_wrong_hash_is_refused(index):
@@ -100,6 +100,6 @@ def test_an_index_may_need_a_password_or_be_a_folder(index):
     index.add(wheel("codec"))
     index.login = "me:p@ss"
     for url in (index.url.replace("//", "//me:p%40ss@"), index.folder.as_uri()):
-        (path,), _ = gather(Uv(url), ["codec"], {}, "3.13", str)
+        (path,), _ = gather(Uv(url), ["codec"], {}, "3.13")
         assert path.read_bytes() == wheel("codec")[1]
         path.unlink()

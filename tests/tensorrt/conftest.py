@@ -43,8 +43,8 @@ def load():
     """Opens a model folder as a worker on a GPU does."""
     with ExitStack() as stack:
 
-        def opened(folder, say=str, **settings):
+        def opened(folder, **settings):
             ensemble, settings = read_ensemble(folder), kit.Settings(**settings)
-            return open_panel(stack, ensemble, settings, on_gpu=True, threads=1, say=say)
+            return open_panel(stack, ensemble, settings, on_gpu=True, threads=1)
 
         yield opened

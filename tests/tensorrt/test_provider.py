@@ -28,14 +28,17 @@ def upgrade(trt, version):
     library.load_library.cache_clear()
 
 
-def test_first_use_builds_with_progress_and_later_use_does_not(trt, load, models, monkeypatch):
+def test_first_use_builds_with_progress_and_later_use_does_not(
+    trt, load, models, monkeypatch, caplog
+):
     monkeypatch.setattr(builder, "_SECONDS_BETWEEN_LINES", 0)
-    first, second = [], []
-    assert load(models, first.append).runners == ON_TENSORRT
-    assert "Building an engine for m0" in first[0] and "step 2 of 2" in first[2]
+    assert load(models).runners == ON_TENSORRT
+    lines = [line for line in caplog.messages if "m0" in line]
+    assert "Building an engine for m0" in lines[0] and "step 2 of 2" in lines[2]
+    caplog.clear()
     moved = shutil.copytree(models, models.with_name("moved"))
-    assert load(moved, second.append).runners == ON_TENSORRT
-    assert len(trt.STATE.builds) == 1 and not second
+    assert load(moved).runners == ON_TENSORRT
+    assert len(trt.STATE.builds) == 1 and not caplog.messages
 
 
 def test_the_cache_is_keyed_by_all_that_matters(trt, load, models, engine_cache):

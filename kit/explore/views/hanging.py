@@ -51,7 +51,7 @@ class Hanging:
         sideless = [each for each in self._candidates() if not each.side][:_MOST_FILMS]
         wanted = dict.fromkeys([row, *self._places()[0].values(), *sideless])
         rows = [each for each in wanted if each not in self._films]
-        state.say("Reading the files")
+        state.show_status("Reading the files")
         results = state.library.read(reading.whole, [row.case for row in rows])
         for row, result in zip(rows, results, strict=True):
             try:

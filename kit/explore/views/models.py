@@ -84,7 +84,7 @@ class ModelsView:
 
     def _progress(self, text: str) -> None:
         self._state.worker.checkpoint()
-        self._state.say(text)
+        self._state.show_status(text)
 
     def _show(self, heat: Heat, stages: Stages) -> None:
         grey, placement = stages.windowed.grey, stages.placement

@@ -92,7 +92,7 @@ class ReviewView:
         while left and len(found) <= (self._page + 1) * PAGE:
             if time.monotonic() > said + 0.2:
                 said = time.monotonic()
-                state.say("Checking the files")
+                state.show_status("Checking the files")
                 self._lay_out(found, account(left))
             row, seen, left = waiting[-left], next(results), left - 1
             checked[row] = FAILED if isinstance(seen, ImageError) else DOUBTFUL * bool(seen.doubts)
@@ -105,7 +105,7 @@ class ReviewView:
 
     def _show(self, rows: Sequence[Row], what: str) -> None:
         state, page = self._state, self._lay_out(rows, what)
-        state.say("Reading the files")
+        state.show_status("Reading the files")
         results = state.library.read(reading.glance, [row.case for row in page], state.recipe)
         for row, seen in zip(page, results, strict=True):
             self._gallery.fill(row, seen)

@@ -1,5 +1,6 @@
 """Assembling the model folder. Nothing in it changes until every member has been checked."""
 
+import logging
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -14,7 +15,9 @@ from kit.preprocess.folder import agreed_recipe
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError
 from kit.system.files import make_output_folder
-from kit.system.old_child import printer
+from kit.system.log import show, silenced
+
+_log = logging.getLogger(__name__)
 
 
 def pack(
@@ -25,30 +28,36 @@ def pack(
     quiet: bool = False,
 ) -> Ensemble:
     """Write the model folder. `recipe` is that of the new members, whole or as some of its keys."""
+    with silenced(quiet):
+        return _pack(settings, recipe, rules or RuleChanges())
+
+
+def _pack(
+    settings: PackSettings, recipe: Recipe | Mapping[str, Any] | None, rules: RuleChanges
+) -> Ensemble:
     from kit.models.pack.convert import convert
 
-    say = printer(quiet=quiet)
     folder, sources = Path(settings.output_dir).expanduser().absolute(), plan_sources(settings)
     earlier = _earlier(folder, settings)
     base = earlier if settings.add else None
     recipe = _recipe(recipe, settings, base)
-    ensemble = _planned(folder, sources, recipe, rules or RuleChanges(), settings, base)
+    ensemble = _planned(folder, sources, recipe, rules, settings, base)
     _refuse_to_overwrite(folder, sources, earlier if settings.replace else None)
     make_output_folder(folder)
     members, first = list(ensemble.members), len(ensemble.members) - len(sources)
-    say(f"Recipe: {', '.join(f'{key} {value}' for key, value in asdict(recipe).items())}.")
+    _log.info(f"Recipe: {', '.join(f'{key} {value}' for key, value in asdict(recipe).items())}.")
     with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as staging:
         for index, source in enumerate(sources, first):
             done = convert(replace(source, member=members[index]), settings, recipe, Path(staging))
             members[index] = done.member
-            say(f"{done.member.name}: {done.summary}.")
+            _log.info(f"{done.member.name}: {done.summary}.")
             for warning in done.warnings:
-                say(f"WARNING: {done.member.name} {warning}.")
+                _log.warning(f"WARNING: {done.member.name} {warning}.")
         ensemble = replace(ensemble, members=tuple(members))
         for path in Path(staging).iterdir():
             path.replace(folder / path.name)
     ensemble.write()
-    say(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
+    show(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
     return ensemble
 
 

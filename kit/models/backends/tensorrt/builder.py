@@ -82,9 +82,9 @@ def _compile(library: Library, graph: bytes, layout: Layout, build: Build, name:
         config.clear_flag(trt.BuilderFlag.TF32)  # It has only the digits of FP16.
     if layout.batch_size is None:
         profile = check(builder.create_optimization_profile(), "create a profile")
-        name = check(network.get_input(0), "find the input").name
+        input_name = check(network.get_input(0), "find the input").name
         largest = build.batch_size, *layout.shape
-        profile.set_shape(name, (1, *layout.shape), largest, largest)
+        profile.set_shape(input_name, (1, *layout.shape), largest, largest)
         check(config.add_optimization_profile(profile) >= 0, f"take a batch of shape {largest}")
     if library.name == RTX:  # Left alone, it builds for Ampere and later, which a T4 is not.
         target = getattr(trt.ComputeCapability, build.for_gpu.upper() or "CURRENT")
