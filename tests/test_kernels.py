@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from kit.models.backends.fused import launch
+from kit.models.backends.fused.kernels import options as fused_options
 from kit.system import kernels
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
@@ -29,10 +29,10 @@ def test_the_kernels_compile_for_a_t4(tmp_path, package, kernel):
 
 
 def test_two_blocks_of_any_fused_kernel_fit_a_t4(tmp_path):
-    report = nvcc(tmp_path, "kit.models.backends.fused", "sm_75", launch.options(turing=True))
+    report = nvcc(tmp_path, "kit.models.backends.fused", "sm_75", fused_options(turing=True))
     assert 2 * max(map(int, re.findall(r"(\d+) bytes smem", report))) <= 64 * 1024
 
 
 def test_the_fused_kernels_compile_for_later_cards(tmp_path):
-    report = nvcc(tmp_path, "kit.models.backends.fused", "sm_80", launch.options(turing=False))
+    report = nvcc(tmp_path, "kit.models.backends.fused", "sm_80", fused_options(turing=False))
     assert "expand_5x5_by_2" in report

@@ -1,9 +1,10 @@
 """Compiling and launching the CUDA kernels in a package's `cuda` folder.
 
-Every kernel takes its thread count first, and all its scalars are `int`. None uses shared
-memory or a barrier, so the tests can also run them as plain C++ where there is no GPU.
+All scalars of a kernel are `int`.
 """
 
+import functools
+from contextlib import nullcontext
 from importlib import resources
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 OPTIONS = ("--std=c++17", "--fmad=false")
 _BLOCK = 128
+_int32 = functools.lru_cache(4096)(np.int32)  # Making scalars is most of a launch's Python time.
 
 
 def source(package: str) -> str:
@@ -19,16 +21,33 @@ def source(package: str) -> str:
 
 
 class Kernels:
-    def __init__(self, cupy: Any, package: str) -> None:
-        self._module = cupy.RawModule(code=source(package), options=OPTIONS)
+    """An argument is an int, a contiguous CuPy array or PyTorch tensor, or None for no pointer."""
+
+    def __init__(
+        self, cupy: Any, package: str, *, options: tuple[str, ...] = OPTIONS, stream: Any = None
+    ) -> None:
+        """Launches are queued on `stream`, a CuPy stream, or else on the current one."""
+        self._stream = nullcontext() if stream is None else stream
+        self._module = cupy.RawModule(code=source(package), options=options)
         self._module.compile()
-        self._functions: dict[str, Any] = {}
+        self._function = functools.cache(self._module.get_function)
 
     def launch(self, name: str, threads: int, *arguments: Any) -> None:
-        """Queue a kernel on the current stream."""
-        if name not in self._functions:
-            self._functions[name] = self._module.get_function(name)
-        values = tuple(
-            np.int32(value) if isinstance(value, int) else value for value in (threads, *arguments)
-        )
-        self._functions[name]((-(-threads // _BLOCK),), (_BLOCK,), values)
+        """For a kernel that takes its thread count first, and has no shared memory or barrier."""
+        blocks = (threads + _BLOCK - 1) // _BLOCK
+        self.launch_grid(name, (blocks,), _BLOCK, threads, *arguments)
+
+    def launch_grid(self, name: str, grid: tuple[int, ...], block: int, *arguments: Any) -> None:
+        """For a kernel that needs a grid of its own, with `block` threads in each block."""
+        values = tuple([_int32(x) if isinstance(x, int) else _pointer(x) for x in arguments])
+        with self._stream:
+            self._function(name)(grid, (block,), values)
+
+
+def _pointer(value: Any) -> Any:
+    """CuPy takes its own arrays as they are, and other memory by its address."""
+    if value is None:
+        return np.uint64(0)
+    if hasattr(value, "data_ptr"):
+        return np.uint64(value.data_ptr())
+    return value

@@ -2,7 +2,7 @@ import importlib
 
 import pytest
 
-from kit.models.backends.fused.launch import Launcher
+from kit.models.backends.fused.kernels import FusedKernels
 from tests.fused import emulator
 
 KINDS = [
@@ -15,11 +15,11 @@ KINDS = [
 
 @pytest.fixture(params=KINDS)
 def kernels(request):
-    """A launcher, and the device of the tensors that it takes."""
+    """The kernels, and the device of the tensors that they take."""
     torch, turing = pytest.importorskip("torch"), "turing" in request.param
     if "emulated" in request.param:
-        return Launcher(emulator, None, turing=turing), "cpu"
+        return FusedKernels(emulator, None, turing=turing), "cpu"
     if not turing and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this card runs only the Turing variant")
     cupy = importlib.import_module("cupy")
-    return Launcher(cupy, torch.cuda.current_stream(), turing=turing), "cuda"
+    return FusedKernels(cupy, torch.cuda.current_stream(), turing=turing), "cuda"

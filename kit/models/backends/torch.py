@@ -12,7 +12,7 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
-from kit.models.backends.fused.launch import Launcher
+from kit.models.backends.fused.kernels import FusedKernels
 from kit.models.layout import in_batches, on_host
 from kit.models.member import Member
 from kit.models.probe import check_runner, probe_image
@@ -132,9 +132,9 @@ class TorchGpu:
         return fused, run
 
     @cached_property
-    def _launcher(self) -> Launcher:
+    def _launcher(self) -> FusedKernels:
         turing = self._torch.cuda.get_device_capability() < (8, 0)
-        return Launcher(require("cupy", GPU_REMEDY), self._stream, turing=turing)
+        return FusedKernels(require("cupy", GPU_REMEDY), self._stream, turing=turing)
 
     def _autocast(self, scorer: Any, batch: Any, member: Member) -> Runner:
         torch = self._torch

@@ -11,7 +11,7 @@ from timm.layers import Conv2dSame, get_same_padding
 from torch import Tensor, nn
 
 from kit.models.backends.fused import weights
-from kit.models.backends.fused.launch import Launcher
+from kit.models.backends.fused.kernels import FusedKernels
 
 _EXPANDED_CHUNK, _TILE_COLUMNS = 48, 16
 
@@ -30,9 +30,15 @@ class Stem:
     """From uint8 images of shape (images, height, width)."""
 
     def __init__(
-        self, launch: Launcher, conv: nn.Conv2d, norm: nn.BatchNorm2d, mean: Tensor, std: Tensor
+        self,
+        kernels: FusedKernels,
+        conv: nn.Conv2d,
+        norm: nn.BatchNorm2d,
+        mean: Tensor,
+        std: Tensor,
     ) -> None:
-        self._launch, self._conv, self._taps = launch, conv, weights.stem(conv, norm, mean, std)
+        self._launch, self._conv = kernels.launch_grid, conv
+        self._taps = weights.stem(conv, norm, mean, std)
 
     def __call__(self, images: Tensor) -> Tensor:
         height, width, *padding = _geometry(self._conv, images)
@@ -47,8 +53,8 @@ class Stem:
 class Head:
     """The last convolution, with its SiLU."""
 
-    def __init__(self, launch: Launcher, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
-        self._launch, self._channels = launch, conv.out_channels
+    def __init__(self, kernels: FusedKernels, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+        self._launch, self._channels = kernels.launch_grid, conv.out_channels
         self._weights = weights.widening(conv, norm, 64)
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -63,10 +69,10 @@ class Head:
 class Block:
     """timm's `InvertedResidual`, or its `DepthwiseSeparableConv`, which has no expansion."""
 
-    def __init__(self, launch: Launcher, block: nn.Module) -> None:
-        self._launch, self._conv, self._skip = launch, block.conv_dw, block.has_skip
+    def __init__(self, kernels: FusedKernels, block: nn.Module) -> None:
+        self._launch, self._conv, self._skip = kernels.launch_grid, block.conv_dw, block.has_skip
         size, stride = self._conv.kernel_size[0], self._conv.stride[0]
-        self._channels, self._rows = self._conv.out_channels, launch.tile_rows[size, stride]
+        self._channels, self._rows = self._conv.out_channels, kernels.tile_rows[size, stride]
         self._expansion: tuple[Tensor | None, ...] = None, None
         if hasattr(block, "conv_pwl"):
             self._kernel, self._chunk = f"expand_{size}x{size}_by_{stride}", _EXPANDED_CHUNK

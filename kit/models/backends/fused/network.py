@@ -6,7 +6,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from kit.models.backends.fused.launch import Launcher
+from kit.models.backends.fused.kernels import FusedKernels
 from kit.models.backends.fused.layers import Block, Head, Stem
 from kit.models.network import Scorer
 
@@ -14,12 +14,12 @@ from kit.models.network import Scorer
 class FusedScorer:
     """Scores as a float32 `scorer` does, from copies of its weights. Pooling stays in PyTorch."""
 
-    def __init__(self, launch: Launcher, scorer: Scorer) -> None:
+    def __init__(self, kernels: FusedKernels, scorer: Scorer) -> None:
         network = scorer.network
         self._layers: list[Callable[[Tensor], Tensor]] = [
-            Stem(launch, network.conv_stem, network.bn1, scorer.mean, scorer.std),
-            *(Block(launch, block) for stage in network.blocks for block in stage),
-            Head(launch, network.conv_head, network.bn2),
+            Stem(kernels, network.conv_stem, network.bn1, scorer.mean, scorer.std),
+            *(Block(kernels, block) for stage in network.blocks for block in stage),
+            Head(kernels, network.conv_head, network.bn2),
         ]
         self._classify = deepcopy(torch.nn.Sequential(network.global_pool, network.classifier))
         self._sigmoid, self._mean = scorer.sigmoid, network.global_pool.pool_type == "avg"

@@ -19,7 +19,8 @@ class Layer(NamedTuple):
 def _folded(conv: nn.Conv2d, norm: nn.BatchNorm2d, *, silu: bool = True) -> Layer:
     statistics = norm.running_mean, norm.running_var, norm.eps
     folded = fuse_conv_bn_weights(conv.weight, None, *statistics, norm.weight, norm.bias)
-    return Layer(*(each.detach() / (1 + silu) for each in folded))
+    divisor = 2 if silu else 1
+    return Layer(*(each.detach() / divisor for each in folded))
 
 
 def stem(conv: nn.Conv2d, norm: nn.BatchNorm2d, mean: Tensor, std: Tensor) -> Tensor:

@@ -1,11 +1,9 @@
-"""Compiling the fused kernels, and launching them on PyTorch's tensors."""
+"""The variant of the fused kernels that suits a card."""
 
 from typing import Any
 
-import numpy as np
-
 from kit.system.errors import UnavailableError, describe
-from kit.system.kernels import source
+from kit.system.kernels import Kernels
 
 
 def tile_rows(*, turing: bool) -> dict[tuple[int, int], int]:
@@ -21,24 +19,12 @@ def options(*, turing: bool) -> tuple[str, ...]:
     return "--std=c++17", f"-DTURING={turing:d}", *heights
 
 
-class Launcher:
+class FusedKernels(Kernels):
     def __init__(self, cupy: Any, stream: Any, *, turing: bool) -> None:
         """`stream` is PyTorch's. A T4 needs the `turing` variant, which later cards run too."""
         self.tile_rows = tile_rows(turing=turing)
         try:
-            self._stream = cupy.cuda.Stream.from_external(stream)
-            self._module = cupy.RawModule(code=source(__package__), options=options(turing=turing))
-            self._module.compile()
+            shared = cupy.cuda.Stream.from_external(stream)
+            super().__init__(cupy, __package__, options=options(turing=turing), stream=shared)
         except Exception as error:
             raise UnavailableError(f"CuPy cannot build the kernels ({describe(error)})") from error
-
-    def __call__(self, name: str, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
-        """An argument is an int, a contiguous tensor, or None for a null pointer."""
-        with self._stream:
-            self._module.get_function(name)(grid, (threads,), tuple(map(_raw, arguments)))
-
-
-def _raw(value: Any) -> np.int32 | np.uint64:
-    if isinstance(value, int):
-        return np.int32(value)
-    return np.uint64(0 if value is None else value.data_ptr())
