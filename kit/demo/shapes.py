@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from kit.demo.training import start_demo
 from kit.system.files import make_output_folder
-from kit.system.old_child import Say
 
 _SHAPE = (20, 48, 48)
 _TEXT = """\
@@ -37,9 +36,9 @@ learning_rate = 0.01
 """
 
 
-def write_segmentation_demo(folder: Path, say: Say) -> Path:
+def write_segmentation_demo(folder: Path) -> Path:
     """Returns the config's path. A demo that is already there is kept, with any edits."""
-    return start_demo(folder, "shapes", _TEXT, _write_data, say)
+    return start_demo(folder, "shapes", _TEXT, _write_data)
 
 
 def _write_data(data: Path) -> None:

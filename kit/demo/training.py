@@ -1,6 +1,7 @@
 """The training demo: small labelled phantoms, and a config that learns them on a CPU."""
 
 import itertools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from kit.decode.synthetic import encode_dicom
 from kit.demo.phantoms import phantom
 from kit.system.errors import InputError
 from kit.system.files import make_output_folder
-from kit.system.old_child import Say
 
+_log = logging.getLogger(__name__)
 CONFIG = "demo.toml"
 _MASS_SCALE, _SHRINK, _BITS = 4, 4, 12
 _TEXT = """\
@@ -44,19 +45,17 @@ resamples = 100
 """
 
 
-def write_training_demo(folder: Path, say: Say) -> Path:
+def write_training_demo(folder: Path) -> Path:
     """Returns the config's path. A demo that is already there is kept, with any edits."""
-    return start_demo(folder, "phantoms", _TEXT, _write_data, say)
+    return start_demo(folder, "phantoms", _TEXT, _write_data)
 
 
-def start_demo(
-    folder: Path, noun: str, config: str, write_data: Callable[[Path], None], say: Say
-) -> Path:
+def start_demo(folder: Path, noun: str, config: str, write_data: Callable[[Path], None]) -> Path:
     path, data, marker = folder / CONFIG, folder / "data", folder / "data" / "DEMO.txt"
     text = f"Generated {noun}, written by kit train.\n"
     if data.exists() and not (marker.exists() and marker.read_text() == text):
         raise InputError(f"{folder} already has data, and is not this demo; choose a new folder")
-    say(f"DEMO: training on generated {noun}, by {path}. Name a config to train on your own.")
+    _log.info(f"DEMO: training on generated {noun}, by {path}. Name a config to train on your own.")
     if not path.exists():
         make_output_folder(data)
         marker.write_text(text)

@@ -2,13 +2,14 @@
 
 import argparse
 import statistics
-import time
 from collections.abc import Iterator
 from typing import Any
 
+from kit.benchmark.harness import Stopwatch, show_measurement, time_calls
 from kit.explore import ExploreSettings, open_explorer
 from kit.settings.flags import add_flags, converted, exit_code
 from kit.system.errors import InputError
+from kit.system.log import show
 
 _REPEATS = 10
 # A control, and the two values that it goes back and forth between.
@@ -38,25 +39,27 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_flags(parser, ExploreSettings)
     settings = converted(ExploreSettings, vars(parser.parse_args()))
-    start = time.perf_counter()
-    explorer = open_explorer(**settings)
-    print(f"Opened in {time.perf_counter() - start:.2f} s. {explorer!r}")
+    with Stopwatch() as watch:
+        explorer = open_explorer(**settings)
+    show(f"Opened in {watch.seconds:.2f} s. {explorer!r}")
     explorer.check()
     controls = {getattr(each, "description", ""): each for each in widgets_in(explorer)}
     explorer.show("Recipe")
     explorer.wait()
     if not any("Model input" in str(getattr(each, "value", "")) for each in widgets_in(explorer)):
         raise InputError("the table's first image cannot be shown, so no redraw is timed")
-    print("Milliseconds from a change to its pictures, on the first image: median, most")
+    show("Milliseconds from a change to its pictures, on the first image: median, most")
 
-    def change(name: str, value: Any) -> float:
-        start, controls[name].value = time.perf_counter(), value
+    def change(name: str, value: Any) -> None:
+        controls[name].value = value
         explorer.wait()
-        return 1000 * (time.perf_counter() - start)
 
     def report(title: str, name: str, value: Any, earlier: Any) -> None:
-        times = [change(name, each) for each in (value, earlier) * _REPEATS][::2]
-        print(f"{title:<38}{statistics.median(times):6.0f}{max(times):6.0f}")
+        times = time_calls(
+            lambda: change(name, value), repeats=_REPEATS, undo=lambda: change(name, earlier)
+        )
+        median, most = 1000 * statistics.median(times.warm), 1000 * max(times.warm)
+        show_measurement(title, f"{median:6.0f}{most:6.0f}", width=38)
 
     for name, value, earlier in _CHANGES:
         report(f"{name} {value}", name, value, earlier)

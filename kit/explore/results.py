@@ -12,9 +12,10 @@ from kit.results.evaluation.out_of_fold import DEMO, out_of_fold
 from kit.results.outcome import Key, Outcome
 from kit.results.rescoring import images_file, read_rows, recorded_ensemble
 from kit.results.submission import breast_predictions, image_value
+from kit.results.training_files import CLASSIFICATION
+from kit.results.training_scores import TrainingScores, read_training_scores
 from kit.settings.fields import from_json
 from kit.system.errors import InputError
-from kit.train import record
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,7 @@ class Result:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Results:
+class RunResults:
     by_image: dict[Key, Result]
     recipe: Recipe
     split: str = "auto"
@@ -44,30 +45,32 @@ class Results:
     notes: tuple[str, ...] = ()
 
 
-def read_results(source: Path) -> Results:
-    if source.suffix == ".toml" or (source / record.FILE_NAME).exists():
-        return _training(record.open_training(str(source)))
+def read_results(source: Path) -> RunResults:
+    if source.suffix == ".toml" or (source / CLASSIFICATION).exists():
+        return _training(read_training_scores(source))
     table = images_file(source)
-    ensemble = recorded_ensemble(path := table.with_name(report.REPORT))
+    path = table.with_name(report.REPORT)
+    ensemble = recorded_ensemble(path)
     return _inference(table, ensemble) if ensemble else _preparation(table, path)
 
 
-def _preparation(table: Path, path: Path) -> Results:
+def _preparation(table: Path, path: Path) -> RunResults:
     content = read_json(path)
     if not (isinstance(content, dict) and isinstance(content.get("settings"), dict)):
         raise InputError(f"{path} is not from kit infer or kit prepare")
-    return Results(
+    return RunResults(
         by_image={case.key: Result(row.status, row.reason) for case, row in read_rows(table, None)},
         recipe=from_json(Recipe, content.get("recipe"), f"{path}: recipe"),
         split=content["settings"].get("split", "auto"),
     )
 
 
-def _inference(table: Path, ensemble: Ensemble) -> Results:
+def _inference(table: Path, ensemble: Ensemble) -> RunResults:
     rows, rules, members = read_rows(table, ensemble), ensemble.rules, ensemble.members
     predictions = breast_predictions(rows, ensemble)
     decisions = {name: bool(value) for name, value in predictions.items() if type(value) is int}
-    notes, threshold = [report.DEMO_MODELS] * ensemble.demo, 0.5 if rules.cut is None else rules.cut
+    notes = [report.DEMO_MODELS] if ensemble.demo else []
+    threshold = 0.5 if rules.cut is None else rules.cut
     if rules.combine == "vote":
         threshold = math.fsum(member.threshold or 0 for member in members) / len(members)
         notes.append("An image's score is the mean of its members' scores.")
@@ -81,7 +84,7 @@ def _inference(table: Path, ensemble: Ensemble) -> Results:
         breast, score = case.prediction_id, _score(row, ensemble)
         result = Result(row.status, row.reason, row.scores, score, breast, decisions.get(breast))
         by_image[case.key] = result
-    return Results(
+    return RunResults(
         by_image=by_image,
         recipe=ensemble.recipes[0],
         split="test",
@@ -99,24 +102,23 @@ def _score(outcome: Outcome, ensemble: Ensemble) -> float | None:
     return image_value(outcome, ensemble)
 
 
-def _training(training: record.Record) -> Results:
-    config = training.config
-    if config.task != "mammography":
-        raise InputError(f"{training.folder} is a {config.task} training, with no DICOMs to show")
+def _training(training: TrainingScores) -> RunResults:
+    if training.task != "mammography":
+        raise InputError(f"{training.folder} is a {training.task} training, with no DICOMs to show")
     images, breasts = out_of_fold([training]).levels
-    notes = [DEMO] * config.demo
+    notes = [DEMO] if training.demo else []
     notes.append("Scores are out of fold. The threshold starts at the best one for them.")
-    return Results(
+    return RunResults(
         by_image={
             sample.key: Result("scored", score=score, breast=sample.breast)
             for sample, score in zip(images.samples, images.scores[:, 0].tolist(), strict=True)
         },
         recipe=training.recipe,
         split="train",
-        breast_rule=Rules(combine="mean", breast=config.export.breast),
+        breast_rule=Rules(combine="mean", breast=training.breast_rule),
         threshold=metrics.best_threshold(breasts.labels[:, 0], breasts.scores[:, 0]),
         lists_failures=False,
         label=training.classes[0],
-        positive=config.data.positive,
+        positive=training.positive,
         notes=tuple(notes),
     )

@@ -11,11 +11,13 @@ from pathlib import Path
 from kit import demo
 from kit.cases.case import IMAGE_COLUMNS, Case
 from kit.cases.csv_files import Table
+from kit.cases.labels import join_labels
+from kit.cases.samples import binary_labels, plain_group
 from kit.cases.sources import find_cases, has_table
 from kit.cases.table import cases_in, choose_split, open_table
 from kit.demo.exploring import add_hard_cases
 from kit.explore.catalogue import Row
-from kit.explore.results import Results, read_results
+from kit.explore.results import RunResults, read_results
 from kit.explore.settings import ExploreSettings
 from kit.models.ensemble import Ensemble, read_ensemble
 from kit.preprocess import boxes
@@ -25,8 +27,6 @@ from kit.results import report
 from kit.run import api
 from kit.settings import Settings
 from kit.system.errors import InputError, KitError
-from kit.train.labels import join_labels
-from kit.train.samples import binary_labels, plain_group
 
 _TRUTH = "truth.csv"
 
@@ -34,7 +34,7 @@ _TRUTH = "truth.csv"
 @dataclass
 class Sources:
     rows: list[Row] = field(default_factory=list)
-    results: Results | None = None
+    results: RunResults | None = None
     ensemble: Ensemble | None = None
     recipe: Recipe = field(default_factory=Recipe)
     """To start from."""
@@ -82,7 +82,8 @@ def _open(sources: Sources, settings: ExploreSettings) -> None:
             lasting = _demo_models() if settings.model_dir == demo.NAME else folder
             sources.ensemble = read_ensemble(lasting)
             sources.recipe = sources.ensemble.recipes[0]
-            sources.notices += [report.DEMO_MODELS] * sources.ensemble.demo
+            if sources.ensemble.demo:
+                sources.notices.append(report.DEMO_MODELS)
     if settings.recipe_file:
         with sources.noting_errors():
             sources.recipe = read_recipe(Path(settings.recipe_file).expanduser())
@@ -185,13 +186,15 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 def _demo_models() -> Path:
     from kit.demo.detectors import write_models
 
-    write_models(folder := Path(_scratch().name, "models"))
+    folder = Path(_scratch().name, "models")
+    write_models(folder)
     return folder
 
 
 @cache
 def _demo_run() -> Path:
-    demo.write_data(data := Path(_scratch().name, "data"))
+    data = Path(_scratch().name, "data")
+    demo.write_data(data)
     add_hard_cases(data)
     settings = Settings(
         data_dir=str(data),

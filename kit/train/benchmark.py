@@ -1,16 +1,15 @@
 """`kit train --benchmark`: the loop's speed and its waits, beside a plain PyTorch loop."""
 
 import itertools
-import json
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
 
-from kit.system.files import write_atomically
-from kit.system.old_child import Say
+from kit.benchmark.harness import Stopwatch, show_measurement, time_calls, write_figures
+from kit.system.log import show
 from kit.train.config import Common
 from kit.train.learner import Batch, Learner, make_optimizer
 from kit.train.loop import Task
@@ -29,7 +28,6 @@ def time_steps(
     facts: dict[str, Any],
     settings: TrainSettings,
     world: World,
-    say: Say,
 ) -> None:
     """`plain` feeds the plain loop, and `facts` go into the file."""
     count = settings.warmup_steps + settings.steps
@@ -41,24 +39,25 @@ def time_steps(
     batches = itertools.chain.from_iterable(task.batches(epoch, 0) for epoch in itertools.count())
     figures = {
         "kit": _measure(
-            lambda b: learner.take_step(b, task.loss), batches, per_step, settings, world
+            partial(learner.take_step, loss_of=task.loss), batches, per_step, settings, world
         )
     }
-    say(_line("This loop", figures["kit"]))
-    learner = network = None  # type: ignore[assignment]
+    _show("This loop", figures["kit"])
+    del learner, network  # The plain loop needs their memory.
     if world.size == 1:
         try:
             step = _plain_step(task, config, world)
             figures["plain"] = _measure(step, plain, config.train.batch_size, settings, world)
         except torch.OutOfMemoryError:
-            say("The plain FP32 loop does not fit the GPU at this batch size.")
+            show("The plain FP32 loop does not fit the GPU at this batch size.")
         else:
+            _show("Plain FP32", figures["plain"])
             ratio = figures["kit"]["images_per_second"] / figures["plain"]["images_per_second"]
-            say(f"{_line('Plain FP32', figures['plain'])}\nThis loop is {ratio:.2f} times as fast.")
+            show(f"This loop is {ratio:.2f} times as fast.")
     if not world.rank:
-        content = {"format": FORMAT, "device": world.describe()} | facts | figures
+        content = {"device": world.describe(), **facts, **figures}
         content |= {"settings": asdict(settings), "config": asdict(config)}
-        write_atomically(config.folder / FILE_NAME, json.dumps(content, indent=2).encode())
+        write_figures(config.folder / FILE_NAME, content, version=FORMAT)
 
 
 def _measure(
@@ -67,31 +66,31 @@ def _measure(
     """A wait runs from an idle device until the batch is on it, augmented and normalised."""
     waits: list[float] = []
 
-    def timed() -> Iterator[Batch]:
+    def timed_batches() -> Iterator[Batch]:
         while True:
-            world.wait_for_device()
-            start = time.perf_counter()
-            batch = next(batches)
-            world.wait_for_device()
-            waits[-1] += time.perf_counter() - start
+            with Stopwatch(world.wait_for_device) as watch:
+                batch = next(batches)
+            waits[-1] += watch.seconds
             yield batch
 
-    source, times = timed(), []
+    source = timed_batches()
+
+    def take_step() -> None:
+        waits.append(0)
+        step(source)
+
     if world.on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    for _ in range(settings.warmup_steps + settings.steps):
-        waits.append(0)
-        start = time.perf_counter()
-        step(source)
-        world.wait_for_device()
-        times.append(time.perf_counter() - start)
-    warm = slice(settings.warmup_steps, None)
+    times = time_calls(
+        take_step, warmup=settings.warmup_steps, repeats=settings.steps, wait=world.wait_for_device
+    )
+    warm_waits = waits[settings.warmup_steps :]
     return {
-        "images_per_second": images * settings.steps / sum(times[warm]),
-        "waiting_share": sum(waits[warm]) / sum(times[warm]),
-        "worst_waiting_share": max(w / t for w, t in zip(waits[warm], times[warm], strict=True)),
-        "warmup_seconds": sum(times) - sum(times[warm]),
+        "images_per_second": images * settings.steps / sum(times.warm),
+        "waiting_share": sum(warm_waits) / sum(times.warm),
+        "worst_waiting_share": max(w / t for w, t in zip(warm_waits, times.warm, strict=True)),
+        "warmup_seconds": sum(times.warmup),
         "gpu_gb": torch.cuda.max_memory_allocated() / 1e9 if world.on_gpu else None,
     }
 
@@ -110,9 +109,12 @@ def _plain_step(task: Task, config: Common, world: World) -> Step:
     return step
 
 
-def _line(title: str, figures: dict[str, Any]) -> str:
-    return (
-        f"{title:<11}{figures['images_per_second']:8.1f} images/s, waiting for data "
-        f"{figures['waiting_share']:.1%} of the time and at most "
-        f"{figures['worst_waiting_share']:.1%} of a step"
-    ) + (f", GPU {figures['gpu_gb']:.1f} GB" if figures["gpu_gb"] else "")
+def _show(title: str, figures: dict[str, Any]) -> None:
+    parts = [
+        f"{figures['images_per_second']:8.1f} images/s",
+        f"waiting for data {figures['waiting_share']:.1%} of the time and at most "
+        f"{figures['worst_waiting_share']:.1%} of a step",
+    ]
+    if figures["gpu_gb"]:
+        parts.append(f"GPU {figures['gpu_gb']:.1f} GB")
+    show_measurement(title, *parts, width=11)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from torch.utils.data import DataLoader, Subset
 
+from kit.cases.samples import label_matrix
 from kit.results import metrics
 from kit.system.errors import RunError
 from kit.train.augment import apply_changes, draw_changes
@@ -20,7 +21,6 @@ from kit.train.loaders import Loader
 from kit.train.networks import build_network, input_channels
 from kit.train.record import Record
 from kit.train.run_folder import SCORES
-from kit.train.samples import label_matrix
 from kit.train.sampling import draw_order, positive_weights
 from kit.train.world import World
 

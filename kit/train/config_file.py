@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kit.results.training_files import beside
 from kit.system.errors import InputError
 from kit.train.config import Config
-from kit.train.toml_file import PATCH_TASKS, beside, build_config, read_content, refuse_keys
+from kit.train.toml_file import PATCH_TASKS, build_config, read_content, refuse_keys
 
 _ONLY_FOR = {
     "mammography": (

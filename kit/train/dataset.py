@@ -1,21 +1,24 @@
 """From a config to samples whose files are all there. DICOMs are prepared on the way, once."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kit.cases.case import code
 from kit.cases.csv_files import csv_text, escape
+from kit.cases.labels import read_mammograms
+from kit.cases.multilabel import channel_files, read_multilabel
+from kit.cases.samples import Sample, some
 from kit.preprocess import folder as prepared
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError
 from kit.system.files import make_output_folder, write_atomically
-from kit.system.old_child import Say
 from kit.train.config import Config
 from kit.train.folds import check_folds, with_folds
 from kit.train.preparing import prepare_missing
-from kit.train.samples import Sample, channel_files, read_mammograms, read_multilabel, some
 
+_log = logging.getLogger(__name__)
 LEFT_OUT = "left_out.csv"
 _MULTILABEL_SIZE: dict[str, Any] = {"height": 512, "width": 512}
 
@@ -30,7 +33,7 @@ class Dataset:
     classes: tuple[str, ...]
 
 
-def load_dataset(config: Config, say: Say, *, quiet: bool = False) -> Dataset:
+def load_dataset(config: Config) -> Dataset:
     data, table = config.data, Path(config.data.table)
     beside = table.stem + "_images" * (config.task == "mammography")
     images = Path(data.images or table.with_name(beside))
@@ -38,14 +41,22 @@ def load_dataset(config: Config, say: Say, *, quiet: bool = False) -> Dataset:
         raise InputError(f"{images} is not a folder; name the images with data.images")
     if config.task == "multilabel":
         recipe, classes = Recipe(**_MULTILABEL_SIZE | config.recipe), data.classes
-        samples, reasons = read_multilabel(data, images), dict[tuple[str, str], str]()
+        samples = read_multilabel(
+            table,
+            classes,
+            label=data.label,
+            fold_column=data.fold_column,
+            images=images,
+            channels=data.channels,
+        )
+        reasons: dict[tuple[str, str], str] = {}
         files = {s.key: channel_files(images, s.image, data.channels) for s in samples}
     else:
         recipe, classes = _recipe(config, images), (data.label or "cancer",)
-        samples, folder, reasons = _mammograms(config, images, recipe, say, quiet)
+        samples, folder, reasons = _mammograms(config, images, recipe)
         files = {s.key: (folder / s.patient / f"{s.image}.{recipe.image_format}",) for s in samples}
     reasons = {s.key: why for s in samples if (why := reasons.get(s.key) or _lack(s, files[s.key]))}
-    _report(reasons, config, say, usable=len(samples) - len(reasons))
+    _report(reasons, config, usable=len(samples) - len(reasons))
     samples = sorted((s for s in samples if s.key not in reasons), key=lambda sample: sample.key)
     if not data.fold_column:
         samples = with_folds(samples, data.folds, data.fold_seed)
@@ -64,27 +75,33 @@ def _recipe(config: Config, images: Path) -> Recipe:
 
 
 def _mammograms(
-    config: Config, images: Path, recipe: Recipe, say: Say, quiet: bool
+    config: Config, images: Path, recipe: Recipe
 ) -> tuple[list[Sample], Path, dict[tuple[str, str], str]]:
     """The samples, the folder of their prepared images, and why any could not be prepared."""
+    data, suffix = config.data, recipe.image_format if _is_prepared(images) else "dcm"
     rows = read_mammograms(
-        config.data, images, recipe.image_format if _is_prepared(images) else "dcm"
+        Path(data.table),
+        images,
+        suffix,
+        label=data.label or "cancer",
+        positive=data.positive,
+        fold_column=data.fold_column,
     )
     views = [*map(code, config.data.views)]
     wanted = [(case, s) for case, s in rows if "view" not in s.groups or case.view in views]
     if not wanted:
         raise InputError(f"no image has one of the views {', '.join(views)}; set data.views")
     if others := len(rows) - len(wanted):
-        say(f"{others:,} image(s) are not used, as their view is not {' or '.join(views)}.")
+        _log.info(f"{others:,} image(s) are not used, as their view is not {' or '.join(views)}.")
     samples = [sample for _, sample in wanted]
     if _is_prepared(images):
         return samples, images, {}
     reasons = {s.key: why for case, s in wanted if (why := _lack(s, (Path(case.path),)))}
     if reasons and not config.data.skip_unusable:  # Known now, so not after an hour of preparing.
-        _report(reasons, config, say, usable=len(wanted) - len(reasons))
+        _report(reasons, config, usable=len(wanted) - len(reasons))
     cases = [case for case, _ in wanted if case.key not in reasons]
     folder = config.folder / "prepared"
-    return samples, folder, reasons | prepare_missing(cases, recipe, folder, config, quiet=quiet)
+    return samples, folder, reasons | prepare_missing(cases, recipe, folder, config)
 
 
 def _lack(sample: Sample, files: tuple[Path, ...]) -> str:
@@ -93,7 +110,7 @@ def _lack(sample: Sample, files: tuple[Path, ...]) -> str:
     return ", ".join(f"{path} is missing" for path in files if not path.is_file())
 
 
-def _report(reasons: dict[tuple[str, str], str], config: Config, say: Say, usable: int) -> None:
+def _report(reasons: dict[tuple[str, str], str], config: Config, usable: int) -> None:
     path = config.folder / LEFT_OUT
     if not reasons:
         path.unlink(missing_ok=True)
@@ -105,4 +122,4 @@ def _report(reasons: dict[tuple[str, str], str], config: Config, say: Say, usabl
     text = f"{len(reasons):,} image(s) cannot be used ({listed}). {path} lists them"
     if not (config.data.skip_unusable and usable):
         raise InputError(text + "; data.skip_unusable = true trains without them" * bool(usable))
-    say(f"WARNING: {text}.")
+    _log.warning(f"WARNING: {text}.")

@@ -1,5 +1,6 @@
 """From finished trainings to one model folder."""
 
+import logging
 import shutil
 import tempfile
 from collections import Counter
@@ -15,14 +16,17 @@ from kit.models.member import Member
 from kit.models.rules import Rules
 from kit.results.evaluation.figures import best_thresholds
 from kit.results.evaluation.out_of_fold import out_of_fold
+from kit.results.training_scores import check_same_labels
 from kit.system.errors import InputError, KitError
 from kit.system.files import make_output_folder
-from kit.system.old_child import Say
-from kit.train.record import Record, check_same_labels
+from kit.system.log import show
+from kit.train.record import Record
 from kit.train.run_folder import WEIGHTS, kept_graph
 
+_log = logging.getLogger(__name__)
 
-def write_models(records: Sequence[Record], folder: Path, say: Say, *, overwrite: bool) -> Ensemble:
+
+def write_models(records: Sequence[Record], folder: Path, *, overwrite: bool) -> Ensemble:
     """A training's members share the threshold that is best for its out-of-fold breasts."""
     first = records[0]
     _check(records)
@@ -30,7 +34,7 @@ def write_models(records: Sequence[Record], folder: Path, say: Say, *, overwrite
     for record, title in zip(records, _titles(records), strict=True):
         threshold = _threshold([record])
         for fold in record.finished:
-            member, stem = _member(record, fold, say), f"{title}_fold{fold}"
+            member, stem = _member(record, fold), f"{title}_fold{fold}"
             names = {key: f"{stem}{Path(name).suffix}" for key, name in member.files.items()}
             sources |= {names[key]: record.fold_folder(fold) / n for key, n in member.files.items()}
             recipe = None if record.recipe == first.recipe else record.recipe
@@ -46,7 +50,7 @@ def write_models(records: Sequence[Record], folder: Path, say: Say, *, overwrite
         demo=any(record.config.demo for record in records),
     )
     _put(ensemble, sources, overwrite=overwrite)
-    say(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
+    show(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
     return ensemble
 
 
@@ -65,7 +69,7 @@ def _check(records: Sequence[Record]) -> None:
                 f"{first.folder} and {record.folder} differ in data.views, export.combine or "
                 "export.breast, of which an ensemble has one"
             )
-    check_same_labels(records)
+    check_same_labels([record.scores for record in records])
 
 
 def _views(record: Record) -> tuple[str, ...]:
@@ -81,10 +85,11 @@ def _titles(records: Sequence[Record]) -> list[str]:
 
 
 def _threshold(records: Sequence[Record]) -> float:
-    return float(str(best_thresholds(out_of_fold(records).levels[1])[0]))
+    _, breasts = out_of_fold([record.scores for record in records]).levels
+    return float(str(best_thresholds(breasts)[0]))  # The shortest decimal of that float32.
 
 
-def _member(record: Record, fold: int, say: Say) -> Member:
+def _member(record: Record, fold: int) -> Member:
     """With its files in the fold's folder, where its graph is kept for the next export."""
     from kit.models.export import export_member
 
@@ -102,13 +107,13 @@ def _member(record: Record, fold: int, say: Say) -> Member:
         return member
 
     def write(path: Path) -> None:
-        say(f"Exporting {record.folder.name} {folder.name} to ONNX")
+        _log.info(f"Exporting {record.folder.name} {folder.name} to ONNX")
         export_member(member, folder, record.recipe, path)
 
     try:
         return replace(member, onnx=kept_graph(folder, write).name)
     except KitError as error:
-        say(f"WARNING: {error}. It has its weights alone, which PyTorch runs.")
+        _log.warning(f"WARNING: {error}. It has its weights alone, which PyTorch runs.")
         return member
 
 

@@ -1,5 +1,6 @@
 """Training one fold of any task, from its checkpoint if it has one."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -10,18 +11,18 @@ from safetensors.torch import save
 
 from kit.system.errors import InputError, RunError
 from kit.system.files import make_output_folder, write_atomically
-from kit.system.old_child import printer
 from kit.train.config import Common
 from kit.train.learner import Learner, seed_of
 from kit.train.loop import Task, fit, read_checkpoint
 from kit.train.run_folder import WEIGHTS
 from kit.train.world import World
 
+_log = logging.getLogger(__name__)
 _LOCK_SECONDS = 15  # The loader's workers hold the lock for a moment after a run is killed.
 
 
-def train_fold(task: Task, config: Common, fold: int, world: World, *, quiet: bool) -> None:
-    folder, say = config.fold_folder(fold), printer(quiet=quiet)
+def train_fold(task: Task, config: Common, fold: int, world: World) -> None:
+    folder = config.fold_folder(fold)
     with ExitStack() as stack:
 
         def is_finished() -> bool:
@@ -35,7 +36,7 @@ def train_fold(task: Task, config: Common, fold: int, world: World, *, quiet: bo
             return (folder / task.last_file).exists()
 
         if world.from_first(is_finished):
-            say(f"{folder.name} is already finished.")
+            _log.info(f"{folder.name} is already finished.")
             return
         state = world.from_first(lambda: read_checkpoint(folder))
         torch.manual_seed(seed_of(config.train.seed, fold))
@@ -45,8 +46,8 @@ def train_fold(task: Task, config: Common, fold: int, world: World, *, quiet: bo
         learner = Learner(network, train, config.machine, world, task.steps_per_epoch)
         if state:
             learner.restore(state)
-            say(f"{folder.name} carries on after step {learner.step:,} of {learner.total:,}.")
-        fit(learner, task, config, world, folder, quiet)
+            _log.info(f"{folder.name} carries on after step {learner.step:,} of {learner.total:,}.")
+        fit(learner, task, config, world, folder)
         results = task.results(learner.result)
         if not world.rank:
             weights = {

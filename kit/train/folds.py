@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kit.cases.samples import Sample
 from kit.system.errors import InputError
-from kit.train.samples import Sample
 
 
 def with_folds(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:

@@ -1,14 +1,22 @@
 """Starting a training in several processes, from a notebook or the command line."""
 
+import logging
 import subprocess
 import sys
+import threading
+from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
 from kit.system.errors import RunError
+from kit.system.log import show
 from kit.train.settings import TrainSettings
 
+_log = logging.getLogger(__name__)
+_ERROR = "kit: error: "
 
-def launch(path: Path, output: Path, settings: TrainSettings, *, quiet: bool) -> None:
+
+def launch(path: Path, output: Path, settings: TrainSettings) -> None:
     """Their output comes through this process, as a notebook would not show it otherwise."""
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     command += ["--local-addr", "127.0.0.1", f"--nproc-per-node={settings.processes}"]
@@ -17,14 +25,35 @@ def launch(path: Path, output: Path, settings: TrainSettings, *, quiet: bool) ->
     command += [f"--folds={fold}" for fold in settings.folds]
     command += [f"--benchmark={settings.benchmark}", f"--steps={settings.steps}"]
     command += [f"--warmup-steps={settings.warmup_steps}"]
-    text = ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as process:
+        assert process.stdout and process.stderr
+        results = threading.Thread(target=_show_results, args=(process.stdout,), daemon=True)
+        results.start()
         try:
-            while process.stdout and (block := process.stdout.read1()):  # type: ignore[attr-defined]
-                text = text[-20_000:] + (new := block.decode(errors="replace"))
-                print(new * (not quiet), end="", flush=True)
+            reason = _log_progress(process.stderr)
+        except BaseException:
+            process.terminate()
+            raise
         finally:
-            process.terminate() if sys.exception() else process.wait()
+            results.join()
     if process.returncode:
-        ours = [line.partition("kit: error: ")[2] for line in text.splitlines()]
-        raise RunError(next(filter(None, ours), f"the training failed:\n{text[-3000:]}"))
+        raise RunError(reason)
+
+
+def _show_results(lines: Iterable[str]) -> None:
+    for line in lines:
+        show(line.rstrip("\n"))
+
+
+def _log_progress(lines: Iterable[str]) -> str:
+    """Returns what to say if the training fails. After an error of ours, the rest is noise."""
+    latest: deque[str] = deque(maxlen=100)
+    error = ""
+    for line in lines:
+        error = error or line.partition(_ERROR)[2].strip()
+        if not error:
+            latest.append(line)
+            _log.info(line.rstrip("\n"))
+    return error or f"the training failed:\n{''.join(latest)[-3000:]}"

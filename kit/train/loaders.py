@@ -1,5 +1,7 @@
 """Batches on the device, read ahead of the steps that take them."""
 
+import logging
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -11,12 +13,13 @@ import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from kit.system.errors import KitError, UnavailableError
-from kit.system.old_child import Say
+from kit.system.log import mend_streams
 from kit.train.config import Machine
 from kit.train.dali import DaliLoader
 from kit.train.images import Images
 from kit.train.world import World
 
+_log = logging.getLogger(__name__)
 Loader = Callable[[Sequence[Sequence[Any]]], Iterator[Any]]
 """From each batch's sample numbers to its images, or its patches to their pairs, in that order."""
 _MAX_DEFAULT_WORKERS = 8
@@ -40,6 +43,11 @@ def _start_worker(_: int) -> None:
 class TorchLoader:
     def __init__(self, source: Any, workers: int, device: torch.device) -> None:
         """`source[key]` is a tensor, or a pair of them."""
+        if workers and multiprocessing.current_process().daemon:
+            _log.warning("Note: reading with no workers, as a daemonic process may start none.")
+            workers = 0
+        mend_streams()  # Starting a worker flushes them.
+        self.workers = workers
         self._wanted: list[Sequence[Any]] = []
         self._device = device
         self._loader = DataLoader(
@@ -67,7 +75,7 @@ class TorchLoader:
 
 
 def open_loader(
-    images: Images, batch_size: int, machine: Machine, world: World, say: Say
+    images: Images, batch_size: int, machine: Machine, world: World
 ) -> AbstractContextManager[tuple[Loader, str]]:
     """The loader and its name. `batch_size` is the largest that this process will ask for."""
     return choose_loader(
@@ -75,7 +83,6 @@ def open_loader(
         lambda threads: DaliLoader(images, batch_size, threads, world.device),
         machine,
         world,
-        say,
     )
 
 
@@ -86,11 +93,12 @@ def default_workers() -> int:
 
 @contextmanager
 def choose_loader(
-    source: Any, dali: Callable[[int], Any], machine: Machine, world: World, say: Say
+    source: Any, dali: Callable[[int], Any], machine: Machine, world: World
 ) -> Iterator[tuple[Loader, str]]:
     """`dali` makes that loader from a number of threads."""
     # On the CPU, the network needs every core, and reading is little beside it.
-    workers = default_workers() * world.on_gpu if machine.workers is None else machine.workers
+    default = default_workers() if world.on_gpu else 0
+    workers = default if machine.workers is None else machine.workers
     loader = None
     if machine.loader == "dali" or (machine.loader == "auto" and world.on_gpu):
         try:
@@ -98,6 +106,6 @@ def choose_loader(
         except UnavailableError as error:
             if machine.loader == "dali":
                 raise UnavailableError(f"loader dali does not work: {error}") from error
-            say(f"Note: not using dali: {error}")
+            _log.warning(f"Note: not using dali: {error}")
     with closing(loader or TorchLoader(source, workers, world.device)) as chosen:
         yield chosen, "dali" if loader else "torch"

@@ -1,25 +1,24 @@
 """The loop that every task shares: epochs, validation, logs and checkpoints."""
 
 import io
-import sys
+import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from tqdm import tqdm
 
 from kit.system.errors import InputError, RunError, describe
 from kit.system.files import write_atomically
-from kit.system.old_child import printer
+from kit.system.log import Progress
 from kit.train.config import Common
 from kit.train.learner import Batch, Learner
 from kit.train.log import Log
 from kit.train.run_folder import CHECKPOINT
 from kit.train.world import World
 
+_log = logging.getLogger(__name__)
 FORMAT = 1
 _LOG_EVERY = 10  # steps. Reading a loss makes the host wait for the device.
 
@@ -43,57 +42,58 @@ class Task(Protocol):
         """Files to write after the weights. Every process calls it."""
 
 
-def fit(
-    learner: Learner, task: Task, config: Common, world: World, folder: Path, quiet: bool
-) -> None:
-    """Take the steps that the learner has left. Only the first process writes or prints."""
-    say, per_epoch = printer(quiet=quiet), task.steps_per_epoch
-    with ExitStack() as stack:
-        log = None if world.rank else stack.enter_context(closing(Log(folder, learner.step, say)))
-        saved = time.monotonic()
+def fit(learner: Learner, task: Task, config: Common, world: World, folder: Path) -> None:
+    """Take the steps that the learner has left. Only the first process writes."""
+    log = None if world.rank else Log(folder, learner.step)
+    per_epoch = task.steps_per_epoch
+    saved = time.monotonic()
 
-        def save() -> None:
-            nonlocal saved
-            if log:
-                log.flush()
-                _write_checkpoint(learner, folder)
-                saved = time.monotonic()
+    def save() -> None:
+        nonlocal saved
+        if log:
+            _write_checkpoint(learner, folder)
+            saved = time.monotonic()
 
-        for epoch in range(learner.step // per_epoch, config.train.epochs):
-            first, title = (
-                learner.step % per_epoch,
-                f"{folder.name} epoch {epoch + 1}/{config.train.epochs}",
-            )
-            batches, losses, since = task.batches(epoch, first), [], time.monotonic()
-            # Plain text on stdout, because a widget does not move under papermill.
-            style: dict[str, Any] = {
-                "file": sys.stdout,
-                "mininterval": 1,
-                "ncols": 100,
-                "disable": quiet,
-            }
-            with tqdm(desc=title, total=per_epoch, initial=first, unit="step", **style) as bar:
-                for left in reversed(range(per_epoch - first)):
-                    losses.append(learner.take_step(batches, task.loss))
-                    bar.update()
-                    if not left or learner.step % _LOG_EVERY == 0:
-                        loss = sum(world.gather(torch.stack(losses).mean().item())) / world.size
-                        images = len(losses) * config.train.batch_size * config.train.accumulate
-                        figures = {"loss": loss, "learning_rate": learner.learning_rate}
-                        figures["images_per_second"] = images / (time.monotonic() - since)
-                        if log:
-                            log.write("train", learner.step, learner.step / per_epoch, figures)
-                        bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
-                        losses, since = [], time.monotonic()
-                    if left and time.monotonic() - saved >= 60 * config.machine.checkpoint_minutes:
-                        save()
-                _check(learner, folder)
-                figures = task.validate(learner.result)
-                held_out = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
-                bar.bar_format = f"{title} in {{elapsed}}{{postfix}}; held out: {held_out}"
-            if log:
-                log.write("validation", learner.step, epoch + 1, figures)
-            save()
+    for epoch in range(learner.step // per_epoch, config.train.epochs):
+        first, last_step = learner.step % per_epoch, (epoch + 1) * per_epoch
+        batches, losses = task.batches(epoch, first), []
+        start = since = time.monotonic()
+        with Progress(per_epoch, "step", done=first) as progress:
+            while learner.step < last_step:
+                losses.append(learner.take_step(batches, task.loss))
+                progress.advance()
+                epoch_ends = learner.step == last_step
+                if epoch_ends or learner.step % _LOG_EVERY == 0:
+                    figures = _training_figures(losses, since, learner, config, world)
+                    if log:
+                        log.write("train", learner.step, learner.step / per_epoch, figures)
+                    losses, since = [], time.monotonic()
+                due = time.monotonic() - saved >= 60 * config.machine.checkpoint_minutes
+                if due and not epoch_ends:
+                    save()
+        _check(learner, folder)
+        held_out = task.validate(learner.result)
+        if log:
+            log.write("validation", learner.step, epoch + 1, held_out)
+        save()
+        listed = ", ".join(f"{name} {value:.3f}" for name, value in held_out.items())
+        _log.info(
+            f"{folder.name} epoch {epoch + 1}/{config.train.epochs} in "
+            f"{time.monotonic() - start:,.0f} s, loss {figures['loss']:.4f}; held out: {listed}"
+        )
+
+
+def _training_figures(
+    losses: list[torch.Tensor], since: float, learner: Learner, config: Common, world: World
+) -> dict[str, float]:
+    """Of the steps that began at `since`, over all processes."""
+    loss = sum(world.gather(torch.stack(losses).mean().item())) / world.size
+    images = len(losses) * config.train.batch_size * config.train.accumulate
+    return {
+        "loss": loss,
+        "learning_rate": learner.learning_rate,
+        "images_per_second": images / (time.monotonic() - since),
+    }
 
 
 def _check(learner: Learner, folder: Path) -> None:

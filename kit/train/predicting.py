@@ -1,29 +1,31 @@
 """`kit predict` for multi-label: the mean of the folds, cut at out-of-fold thresholds."""
 
-from dataclasses import replace
+import logging
 from pathlib import Path
 
 from safetensors.torch import load_file
 
 from kit.cases.csv_files import csv_text, escape
+from kit.cases.multilabel import channel_files, read_multilabel
+from kit.cases.samples import some
 from kit.results.evaluation.figures import best_thresholds
 from kit.results.evaluation.out_of_fold import out_of_fold
 from kit.system.errors import InputError
 from kit.system.files import make_output_folder, write_atomically
-from kit.system.old_child import Say
+from kit.system.log import show
 from kit.train.classification import Inputs
 from kit.train.images import Images
 from kit.train.loaders import open_loader
 from kit.train.networks import build_network
 from kit.train.record import Record
 from kit.train.run_folder import WEIGHTS
-from kit.train.samples import channel_files, read_multilabel, some
 from kit.train.world import World, choose_device
 
+_log = logging.getLogger(__name__)
 SCORES = "scores.csv"
 
 
-def predict_multilabel(record: Record, data: Path, output: Path, say: Say) -> None:
+def predict_multilabel(record: Record, data: Path, output: Path) -> None:
     config, folder = record.config, data / "test" if (data / "test").is_dir() else data
     names = _ids(record, data, folder)
     files = [channel_files(folder, name, config.data.channels) for name in names]
@@ -34,12 +36,12 @@ def predict_multilabel(record: Record, data: Path, output: Path, say: Say) -> No
     for fold in record.finished:
         networks.append(build_network(record, starting_weights=False).eval().to(world.device))
         networks[-1].load_state_dict(load_file(record.fold_folder(fold) / WEIGHTS))
-    say(f"Scoring {len(names):,} images with {len(networks)} fold(s) on {world.describe()}.")
+    _log.info(f"Scoring {len(names):,} images with {len(networks)} fold(s) on {world.describe()}.")
     images = Images(files, record.recipe.height, record.recipe.width, prepared=False)
-    with open_loader(images, config.train.batch_size, config.machine, world, say) as (loader, _):
+    with open_loader(images, config.train.batch_size, config.machine, world) as (loader, _):
         logits = Inputs(record, loader, world).logits(networks, list(range(len(names))))
     scores = logits.sigmoid().mean(1).numpy()
-    decided = scores > best_thresholds(out_of_fold([record]).levels[0])
+    decided = scores > best_thresholds(out_of_fold([record.scores]).levels[0])
     chosen = [
         [name for name, has in zip(record.classes, row, strict=True) if has] for row in decided
     ]
@@ -49,14 +51,14 @@ def predict_multilabel(record: Record, data: Path, output: Path, say: Say) -> No
     gap = "|" if any(" " in name for name in record.classes) else " "
     submission = [("Id", "Predicted"), *zip(names, map(gap.join, chosen), strict=True)]
     write_atomically(output / "submission.csv", csv_text(submission).encode())
-    say(f"Results are in {output}")
+    show(f"Results are in {output}")
 
 
 def _ids(record: Record, data: Path, folder: Path) -> list[str]:
     """From the test set's table, or else from its files."""
     for table in filter(Path.is_file, (data / "test.csv", data / "sample_submission.csv")):
-        wanted = replace(record.config.data, table=str(table))
-        return [sample.image for sample in read_multilabel(wanted, folder, labelled=False)]
+        samples = read_multilabel(table, (), images=folder, channels=record.config.data.channels)
+        return [sample.image for sample in samples]
     endings = [f"_{channel}.png" for channel in record.config.data.channels]
     found = [path.name for path in folder.glob("*.png")]
     names = {name.removesuffix(end) for name in found for end in endings if name.endswith(end)}

@@ -1,6 +1,7 @@
 """Training straight from DICOMs: each is prepared into the run's folder once."""
 
 import json
+import logging
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,19 +11,18 @@ from kit.preprocess.boxes import cases_for
 from kit.preprocess.folder import claim_folder
 from kit.preprocess.recipe import Recipe
 from kit.results.outcome import Key
-from kit.run.job import Job
-from kit.run.messages import Task
+from kit.run.job import prepare_cases
 from kit.settings import PrepareSettings
 from kit.system.errors import RunError
 from kit.system.files import make_output_folder, write_atomically
-from kit.system.old_child import printer
 from kit.train.config import Config
 
+_log = logging.getLogger(__name__)
 _SOURCES = "sources.json"
 
 
 def prepare_missing(
-    cases: list[Case], recipe: Recipe, folder: Path, config: Config, *, quiet: bool
+    cases: list[Case], recipe: Recipe, folder: Path, config: Config
 ) -> dict[Key, str]:
     """Returns why any failed. An image is made again if its file, side or box has changed."""
     make_output_folder(folder)
@@ -39,9 +39,9 @@ def prepare_missing(
     write_atomically(folder / _SOURCES, json.dumps(sources).encode())
     if not (cases := [case for case in cases if not (folder / names[case.key]).exists()]):
         return {}
-    printer(quiet=quiet)(f"Preparing {len(cases):,} DICOMs into {folder}")
+    _log.info(f"Preparing {len(cases):,} DICOMs into {folder}")
     settings = PrepareSettings(device="cpu" if config.machine.device == "cpu" else "auto")
-    run = Job(Task("prepare", folder=folder), settings, recipe, quiet=quiet).carry_out(cases)
+    run = prepare_cases(cases, recipe, folder, settings)
     if run.error:
         raise RunError(f"preparing stopped early: {run.error}")
     return {case.key: outcome.reason for case, outcome in run.rows if outcome.status == "failed"}

@@ -1,19 +1,16 @@
 """A training's folder. It holds all that evaluating, predicting and exporting need."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from kit.cases.samples import Sample
 from kit.preprocess.recipe import Recipe
+from kit.results.training_scores import TrainingScores
 from kit.system.errors import InputError
 from kit.train.config import Config
 from kit.train.config_file import read_config
 from kit.train.run_folder import CLASSIFICATION, SCORES, claim_run, dotted, read_run
-from kit.train.samples import Sample
 
 FORMAT = 1
 FILE_NAME = CLASSIFICATION
@@ -43,21 +40,18 @@ class Record:
         """A fold's scores are the last thing that it writes."""
         return [fold for fold in self.folds if (self.fold_folder(fold) / SCORES).exists()]
 
-    def out_of_fold(self) -> tuple[list[Sample], NDArray[np.float32]]:
-        """The samples of the finished folds, with a column of scores for each class."""
-        samples = [s for fold in self.finished for s in self.samples if s.fold == fold]
-        scores = [np.load(self.fold_folder(fold) / SCORES) for fold in self.finished]
-        return samples, np.concatenate(scores)
-
-
-def check_same_labels(records: Sequence[Record]) -> None:
-    """For trainings whose scores or members are to be put together."""
-    first = records[0]
-    labels = {sample.key: sample.labels for sample in first.samples}
-    for record in records[1:]:
-        same = record.config.task == first.config.task and len(record.classes) == len(first.classes)
-        if not same or any(labels.get(s.key, s.labels) != s.labels for s in record.samples):
-            raise InputError(f"{first.folder} and {record.folder} were trained on different labels")
+    @property
+    def scores(self) -> TrainingScores:
+        return TrainingScores(
+            folder=self.folder,
+            task=self.config.task,
+            demo=self.config.demo,
+            recipe=self.recipe,
+            classes=self.classes,
+            positive=self.config.data.positive,
+            breast_rule=self.config.export.breast,
+            samples=self.samples,
+        )
 
 
 def claim(record: Record) -> None:

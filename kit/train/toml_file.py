@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from kit.preprocess.folder import read_recipe
 from kit.preprocess.recipe import Recipe
+from kit.results.training_files import output_folder, read_toml
 from kit.settings.fields import convert, from_json
 from kit.system.errors import InputError
 from kit.train.config import Common
@@ -20,12 +21,7 @@ _Task = Literal["mammography", "multilabel", "segmentation", "regression"]
 
 def read_content(path: Path, changes: Sequence[str] = ()) -> dict[str, Any]:
     """`changes` are such as train.epochs=3. The result has its task and its output folder."""
-    try:
-        content = tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    content = read_toml(path)
     _load_recipe(content, path.parent)
     for change in changes:
         _apply(content, change)
@@ -34,13 +30,7 @@ def read_content(path: Path, changes: Sequence[str] = ()) -> dict[str, Any]:
         if isinstance(section, dict) and "task" in section:
             raise InputError(f"{path}: task belongs above the first section, not in [{name}]")
     task = convert(f"{path}: task", content.get("task", "mammography"), _Task)
-    output = convert(f"{path}: output_dir", content.get("output_dir", ""), str)
-    return content | {"task": task, "output_dir": beside(path, output or f"runs/{path.stem}")}
-
-
-def beside(path: Path, name: str) -> str:
-    """Every path in a config counts from the file's folder."""
-    return name and str((path.parent / Path(name).expanduser()).absolute())
+    return content | {"task": task, "output_dir": str(output_folder(path, content))}
 
 
 def build_config(owner: type[C], content: dict[str, Any], where: str) -> C:

@@ -8,9 +8,9 @@ import pytest
 
 import kit
 from kit import train
+from kit.cases.samples import Sample
 from kit.train import record
 from kit.train.config import Config, Data
-from kit.train.samples import Sample
 from tests.builders import SMALL, good_rows, write_data, write_ensemble
 
 # Each breast's label, and its two images' scores. None is a failed image.

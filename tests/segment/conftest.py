@@ -45,7 +45,7 @@ def config(name="run", task="segmentation", **changes):
 def stored(**changes):
     """The record of a training that has read its data, and needs no PyTorch."""
     read = read_config(Path(config(**changes)))
-    volumes = store(pairs(read.data.images, read.data.masks, read, str), read, quiet=True)
+    volumes = store(pairs(read.data.images, read.data.masks, read), read)
     return Record(read, volumes, divide(volumes, read))
 
 

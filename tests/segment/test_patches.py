@@ -196,4 +196,4 @@ def test_a_pipeline_that_gives_other_patches_is_not_used(monkeypatch):
         return dali.DaliPatches(patches, Planner(record, 0)(0, 4), threads, world.device)
 
     with pytest.raises(UnavailableError, match="differs from the plain loader's"):
-        choose_loader(patches, build, record.config.machine, world, str).__enter__()
+        choose_loader(patches, build, record.config.machine, world).__enter__()

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kit.cases.labels import read_mammograms
+from kit.cases.multilabel import read_multilabel
+from kit.cases.samples import Sample
 from kit.system.errors import InputError
-from kit.train.config import Data, Train
+from kit.train.config import Train
 from kit.train.config_file import read_config
 from kit.train.dataset import load_dataset
 from kit.train.folds import with_folds
-from kit.train.samples import Sample, read_mammograms, read_multilabel
 from kit.train.sampling import draw_order, positive_weights
 from tests.builders import good_rows, read_csv, write_data
 
@@ -19,12 +21,12 @@ TABLE = Path("train.csv")
 
 
 def load(path):
-    return load_dataset(read_config(Path(path)), str, quiet=True)
+    return load_dataset(read_config(Path(path)))
 
 
 def test_the_real_table_is_stratified_with_no_patient_on_both_sides(real_data):
     path = real_data / "rsna" / "train.csv"
-    samples = [sample for _, sample in read_mammograms(Data(table=path), Path(), "dcm")]
+    samples = [sample for _, sample in read_mammograms(path, Path(), "dcm")]
     folds = {sample.key: sample.fold for sample in with_folds(samples, 5, seed=0)}
     homes, images, cancers = defaultdict(set), Counter(), Counter()
     with path.open(newline="") as file:
@@ -131,18 +133,14 @@ def test_changes_apply_and_paths_count_from_the_file(config, tmp_path, monkeypat
 )
 def test_ways_to_write_several_labels(tmp_path, cell):
     (path := tmp_path / "train.csv").write_text(f"ID,Label\na,{cell}\nb,3\n")
-    data = Data(table=path, classes=[*"012345"])
-    assert [sample.labels for sample in read_multilabel(data)] == [(0, 5), (3,)]
+    assert [sample.labels for sample in read_multilabel(path, [*"012345"])] == [(0, 5), (3,)]
 
 
 def test_named_classes_and_unknown_ones(tmp_path):
     (path := tmp_path / "train.csv").write_text("Id,Target\na,golgi apparatus|Cytosol\n")
-    assert read_multilabel(Data(table=path, classes=["Cytosol", "Golgi apparatus"]))[0].labels == (
-        0,
-        1,
-    )
+    assert read_multilabel(path, ["Cytosol", "Golgi apparatus"])[0].labels == (0, 1)
     with pytest.raises(InputError, match="line 2: 'cytosol'"):
-        read_multilabel(Data(table=path, classes=["Golgi apparatus"]))
+        read_multilabel(path, ["Golgi apparatus"])
 
 
 def test_an_epoch_takes_each_sample_once_or_balances_the_classes():

@@ -8,6 +8,7 @@ from sklearn import metrics as reference
 
 import kit
 from kit import train
+from kit.cases.samples import Sample
 from kit.models.rules import above
 from kit.results import metrics
 from kit.results.evaluation import figures, plots
@@ -15,7 +16,6 @@ from kit.results.evaluation.figures import OTHER_FOLDS, RULES, TUNED
 from kit.results.evaluation.levels import Scored, breast_level, image_level
 from kit.results.evaluation.report import write_report
 from kit.system.errors import InputError
-from kit.train.samples import Sample
 from tests.builders import good_rows, read_csv, write_data, write_mean_models
 
 

@@ -45,7 +45,7 @@ def test_from_phantoms_to_a_submission_that_is_right_on_unseen_ones(tmp_path):
 @pytest.mark.parametrize("model", [{"channels": 3, "pool": "max"}, {"network": "test_vit"}])
 def test_inference_gives_a_member_its_out_of_fold_scores(config, model):
     folder = fit(config(model=model, machine={"device": "cpu"}, train={"ema": 0.9}), folds=[1])
-    samples, scores = open_training(str(folder)).out_of_fold()
+    samples, scores = open_training(str(folder)).scores.out_of_fold()
     ensemble = read_ensemble(folder / "models")
     images = [cv2.imread(f"prepared/{s.patient}/{s.image}.png", 0) for s in samples]
     with open_torch_cpu(*ensemble.members, ensemble.folder, ensemble.recipe, 0) as (score, _):

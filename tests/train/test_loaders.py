@@ -28,7 +28,7 @@ def load(request):
 
     def run(images, *rounds):
         machine, world = Machine(loader=name, workers=1), World(choose_device(device))
-        with open_loader(images, 3, machine, world, str) as (loader, _):
+        with open_loader(images, 3, machine, world) as (loader, _):
             return [batch.cpu().numpy() for batches in rounds for batch in loader(batches)]
 
     return run

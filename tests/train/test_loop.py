@@ -73,12 +73,14 @@ def test_two_gloo_ranks_match_one_process_batch_norm_included(config, capsys, mo
     path = config(machine=CPU, train=SGD | {"epochs": 2, "accumulate": 2, "ema": 0.9})
     one = fit(path, output_dir="one")
     assert main(["train", path, "--out", "two", "--processes", "2"]) == 0
-    printed = capsys.readouterr().out
-    assert printed.count("2 process(es) over gloo") == printed.count("Wrote 2 member") == 1
+    printed = capsys.readouterr()
+    assert printed.err.count("2 process(es) over gloo") == printed.out.count("Wrote 2 member") == 1
     assert any("running_var" in name for name in weights(one))
     for fold in (0, 1):
         assert largest_gap(weights(one, fold), weights(Path("two"), fold)) < 1e-4
-    (samples, scores), (_, others) = (open_training(name).out_of_fold() for name in ("one", "two"))
+    (samples, scores), (_, others) = (
+        open_training(name).scores.out_of_fold() for name in ("one", "two")
+    )
     assert len({sample.key for sample in samples}) == len(others) == 27
     np.testing.assert_allclose(others, scores, atol=1e-4)
     losses = [[entry["loss"] for entry in logged(Path(name))] for name in ("one", "two")]
@@ -172,7 +174,9 @@ def test_torchrun_on_the_gpu_matches_one_process(config, count, backend):
         "--local-addr=127.0.0.1",
     ]
     command += [f"--nproc-per-node={count}", "-m", "kit", "train", path, "--out", "many"]
-    printed = subprocess.check_output(command, env=os.environ | CHECKOUT, text=True)
+    printed = subprocess.check_output(
+        command, env=os.environ | CHECKOUT, stderr=subprocess.STDOUT, text=True
+    )
     assert f"{count} process(es) over {backend}" in printed
     assert largest_gap(weights(fit(path)), weights(Path("many"))) < 5e-3
 

@@ -14,12 +14,11 @@ from kit.results.evaluation.levels import Level
 from kit.system.errors import InputError
 
 Measure = Callable[[Any, Any], float]
-NONE, TUNED, OTHER_FOLDS, RULES = (
-    "none",
-    "best on these scores",
-    "from the other folds",
-    "the run's",
-)
+# Where a threshold comes from.
+NONE = "none"
+TUNED = "best on these scores"
+OTHER_FOLDS = "from the other folds"
+RULES = "the run's"
 _ON_SCORES = {"pF1": metrics.probabilistic_f1, "ROC AUC": metrics.roc_auc, "PR AUC": metrics.pr_auc}
 _ON_DECISIONS = {
     "pF1": metrics.probabilistic_f1,
@@ -34,7 +33,9 @@ _COUNTED: dict[str, Measure] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figure:
+class Estimate:
+    """One figure, with its 95% interval."""
+
     level: str
     name: str
     threshold: str
@@ -64,7 +65,7 @@ def decisions_of(level: Level) -> dict[str, NDArray[np.bool_]]:
     return found | {TUNED: level.scores > best_thresholds(level)}
 
 
-def measure(level: Level, resamples: int, *, multilabel: bool) -> list[Figure]:
+def measure(level: Level, resamples: int, *, multilabel: bool) -> list[Estimate]:
     """Intervals hold the middle 95% over resampled patients, with the thresholds kept fixed."""
     cases: dict[tuple[str, str], tuple[Measure, Any]] = {}
     for name, function in _ON_SCORES.items():
@@ -96,10 +97,10 @@ def measure(level: Level, resamples: int, *, multilabel: bool) -> list[Figure]:
     figures = []
     for at, ((name, source), (exact, given)) in enumerate(cases.items()):
         value = exact(level.labels, given)
-        defined = [x for x in (drawn[:, at] if resamples else ()) if not math.isnan(x)]
+        defined = [row[at] for row in drawn if not math.isnan(row[at])]
         low, high = np.percentile(defined or [math.nan], (2.5, 97.5)).tolist()
         figures.append(
-            Figure(level=level.name, name=name, threshold=source, value=value, low=low, high=high)
+            Estimate(level=level.name, name=name, threshold=source, value=value, low=low, high=high)
         )
     return figures
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.train.samples import GROUPS, Sample, label_matrix
+from kit.cases.samples import GROUPS, Sample, binary_label, label_matrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +56,10 @@ def breast_level(
         members[sample.breast].append(number)
     combine: Callable[[list[float]], Any] = max if rule == "max" else np.mean
     breasts = [_breast([samples[number] for number in numbers]) for numbers in members.values()]
-    values = [
-        combine([score for number in numbers if (score := scores[number]) is not None] or [0])
-        for numbers in members.values()
-    ]
+    values = []
+    for numbers in members.values():
+        known = [score for number in numbers if (score := scores[number]) is not None]
+        values.append(combine(known) if known else 0)
     return Level(
         name="breasts",
         samples=breasts,
@@ -71,15 +71,16 @@ def breast_level(
 
 def _breast(images: list[Sample]) -> Sample:
     first, groups = images[0], {}
-    for name in (name for name in GROUPS if name in first.groups and name != "view"):
+    for name in GROUPS:
+        if name == "view" or name not in first.groups:
+            continue
         same = all(image.groups[name] == first.groups[name] for image in images)
         groups[name] = first.groups[name] if same else "mixed"
-    labels = (0,) * any(image.labels for image in images)
     return Sample(
         patient=first.patient,
         image="",
         breast=first.breast,
-        labels=labels,
+        labels=binary_label(any(image.labels for image in images)),
         groups=groups,
         fold=first.fold,
     )

@@ -5,33 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 
 from kit.results.evaluation.levels import Scored, breast_level, image_level
+from kit.results.training_scores import TrainingScores, check_same_labels
 from kit.system.errors import InputError
-from kit.train.record import Record, check_same_labels
 
 DEMO = "DEMO: these are generated phantoms, so the figures say nothing about cancer."
 
 
-def out_of_fold(records: Sequence[Record]) -> Scored:
+def out_of_fold(trainings: Sequence[TrainingScores]) -> Scored:
     """With several trainings, an image gets the mean of theirs."""
-    first, notes = records[0], [DEMO] * any(record.config.demo for record in records)
-    check_same_labels(records)
+    first, notes = trainings[0], []
+    if any(training.demo for training in trainings):
+        notes.append(DEMO)
+    check_same_labels(trainings)
     tables = []
-    for record in records:
-        samples, scores = record.out_of_fold()
+    for training in trainings:
+        samples, scores = training.out_of_fold()
         tables.append(dict(zip((sample.key for sample in samples), scores, strict=True)))
-        if record.finished != record.folds:
-            notes.append(f"{record.folder.name} has finished only the folds {record.finished}.")
+        if training.finished != training.folds:
+            notes.append(f"{training.folder.name} has finished only the folds {training.finished}.")
     samples = [sample for sample in first.samples if all(sample.key in table for table in tables)]
     if not samples:
         raise InputError("no image has been held out by all of these trainings")
-    if len(records) > 1:
+    if len(trainings) > 1:
         notes.append(
-            f"Each of the {len(samples):,} images has the mean of {len(records)} trainings."
+            f"Each of the {len(samples):,} images has the mean of {len(trainings)} trainings."
         )
     scores = np.mean([[table[sample.key] for sample in samples] for table in tables], 0)
-    levels, multilabel = [image_level(samples, scores)], first.config.task == "multilabel"
+    levels, multilabel = [image_level(samples, scores)], first.task == "multilabel"
     if not multilabel:
-        levels.append(breast_level(samples, scores[:, 0].tolist(), first.config.export.breast))
+        levels.append(breast_level(samples, scores[:, 0].tolist(), first.breast_rule))
     notes.append(
         "Scores are out of fold, from one network of each training. Settings that you chose by "
         "these figures are tuned on them too."

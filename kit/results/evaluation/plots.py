@@ -32,8 +32,10 @@ def fold_curves(level: Level) -> dict[int, tuple[NDArray[np.float64], float]]:
 
 def _roc(axes: Any, level: Level) -> None:
     curves = fold_curves(level)
-    for fold, (curve, auc) in curves.items() if len(curves) > 1 else ():
-        axes.plot([0, *GRID], [0, *curve], linewidth=1, alpha=0.6, label=f"fold {fold}: {auc:.3f}")
+    if len(curves) > 1:
+        for fold, (curve, auc) in curves.items():
+            label = f"fold {fold}: {auc:.3f}"
+            axes.plot([0, *GRID], [0, *curve], linewidth=1, alpha=0.6, label=label)
     if curves:
         mean, auc = (np.mean(each, 0) for each in zip(*curves.values(), strict=True))
         label = f"{'mean of folds' if len(curves) > 1 else 'AUC'}: {auc:.3f}"
@@ -86,7 +88,7 @@ def draw(name: str, levels: list[Level]) -> bytes:
     figure = Figure((4.4 * len(levels), 4), layout="constrained")
     for axes, level in zip(figure.subplots(1, len(levels), squeeze=False)[0], levels, strict=True):
         plot(axes, level)
-        pooled = ", classes pooled" * (level.labels.shape[1] > 1)
+        pooled = ", classes pooled" if level.labels.shape[1] > 1 else ""
         axes.set_title(f"{title}: {len(level.samples):,} {level.name}{pooled}", fontsize=10)
         axes.set(xlim=(-0.03, 1.05), ylim=(-0.03, 1.07))
         axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ from typing import Any
 
 from kit.cases.csv_files import csv_text, escape
 from kit.results.evaluation import figures
-from kit.results.evaluation.figures import NONE, Figure
+from kit.results.evaluation.figures import NONE, Estimate
 from kit.results.evaluation.levels import Level, Scored
 from kit.system.files import make_output_folder, write_atomically
 
@@ -20,7 +20,7 @@ class Evaluation:
     """What `evaluate` returns. Its files are in `folder`."""
 
     folder: Path
-    figures: list[Figure]
+    figures: list[Estimate]
     thresholds: dict[str, list[float]]
     """The best on these scores, by level, for each class."""
     groups: list[dict[str, Any]] = field(repr=False)
@@ -35,15 +35,15 @@ class Evaluation:
         width = max(15, *(len(f.name) + 2 for f in self.figures))
 
         def start(level: str, name: str, threshold: str) -> str:
-            return f"{level:<9}{name:<{width}}" + f"{threshold:<22}" * bool(self.thresholds)
+            text = f"{level:<9}{name:<{width}}"
+            return f"{text}{threshold:<22}" if self.thresholds else text
 
         lines = [start("", "Figure", "Threshold") + "Value  95% interval"]
         for f in self.figures:
             value = "undefined" if math.isnan(f.value) else f"{f.value:.3f}"
             interval = "" if math.isnan(f.low) else f"  {f.low:.3f} to {f.high:.3f}"
-            lines.append(
-                start(f.level, f.name, f.threshold) + value + interval + "  TUNED" * f.tuned
-            )
+            mark = "  TUNED" if f.tuned else ""
+            lines.append(start(f.level, f.name, f.threshold) + value + interval + mark)
         return "\n".join([*lines, *self.notes, f"The report is in {self.folder}"])
 
 

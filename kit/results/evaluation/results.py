@@ -5,28 +5,30 @@ from pathlib import Path
 
 from kit.cases.case import Case
 from kit.cases.csv_files import escape, read_table, unescape, unformatted_id
+from kit.cases.labels import join_labels
+from kit.cases.multilabel import read_multilabel
+from kit.cases.samples import Sample, some
 from kit.results import report
 from kit.results.evaluation.levels import Scored, breast_level, image_level
 from kit.results.rescoring import read_rows, read_score, run_ensemble
 from kit.results.submission import breast_predictions, image_value
+from kit.results.training_scores import TrainingScores
 from kit.system.errors import InputError
-from kit.train.labels import join_labels
-from kit.train.record import Record
-from kit.train.samples import Sample, read_multilabel, some
 
 
-def inference_results(path: Path, labels: Path, column: str, training: Record | None) -> Scored:
+def inference_results(
+    path: Path, labels: Path, column: str, training: TrainingScores | None
+) -> Scored:
     """`path` is an images.csv, with report.json beside it."""
     ensemble = run_ensemble(path.with_name(report.REPORT))
     rows, rules = read_rows(path, ensemble), ensemble.rules
     rows = [(case, outcome) for case, outcome in rows if case.prediction_id]
-    own = training and column == training.classes[0]
-    positive = training.config.data.positive if training and own else ()
+    positive = training.positive if training and column == training.classes[0] else ()
     samples = _labelled([case for case, _ in rows], labels, column, positive)
     scored = [outcome for _, outcome in rows if outcome.status == "scored"]
     if not scored:
         raise InputError(f"{path} has no scored image")
-    notes = [report.DEMO_MODELS] * ensemble.demo
+    notes = [report.DEMO_MODELS] if ensemble.demo else []
     ranking = ensemble
     if rules.combine == "vote" and all(len(row.scores) == len(ensemble.members) for row in scored):
         members = tuple(replace(member, weight=1) for member in ensemble.members)
@@ -61,15 +63,14 @@ def _labelled(
     return samples
 
 
-def multilabel_results(path: Path, labels: Path, column: str, training: Record) -> Scored:
+def multilabel_results(path: Path, labels: Path, column: str, training: TrainingScores) -> Scored:
     """`path` is the scores.csv of `kit predict`."""
-    data = replace(training.config.data, table=str(labels), label=column, fold_column="")
-    truth = {sample.image: sample for sample in read_multilabel(data) if sample.labels}
+    known = read_multilabel(labels, training.classes, label=column)
+    truth = {sample.image: sample for sample in known if sample.labels}
     names = [escape(name) for name in training.classes]
     samples, scores, decisions = [], [], []
-    for where, cells in read_table(path, ["id", "predicted", *names]).records(
-        ["id", "predicted", *names]
-    ):
+    columns = ["id", "predicted", *names]
+    for where, cells in read_table(path, columns).records(columns):
         name = unescape(cells["id"])
         if not (sample := truth.get(name) or truth.get(unformatted_id(name, where))):
             raise InputError(f"{labels} has no label for {name}")
@@ -82,11 +83,12 @@ def multilabel_results(path: Path, labels: Path, column: str, training: Record) 
     return Scored(levels=levels, classes=training.classes, multilabel=True, notes=notes)
 
 
-def _overlap(samples: list[Sample], training: Record | None) -> list[str]:
+def _overlap(samples: list[Sample], training: TrainingScores | None) -> list[str]:
     if not training:
         return [
             "The figures are held out only if no model or threshold was fitted to these patients."
         ]
     seen = {sample.patient for sample in samples} & {sample.patient for sample in training.samples}
-    warning = f"WARNING: every figure is tuned, as {len(seen):,} of these patients were trained on."
-    return [warning] * bool(seen)
+    if not seen:
+        return []
+    return [f"WARNING: every figure is tuned, as {len(seen):,} of these patients were trained on."]

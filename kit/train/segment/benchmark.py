@@ -1,13 +1,13 @@
 """`kit train --benchmark` on patches: each loader alone, and then the shared loop's figures."""
 
 import itertools
-import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from kit.benchmark.harness import show_measurement, time_calls
 from kit.system.errors import UnavailableError
-from kit.system.old_child import Say
+from kit.system.log import show
 from kit.train.benchmark import time_steps
 from kit.train.loaders import TorchLoader, default_workers
 from kit.train.segment.config import Config
@@ -28,35 +28,39 @@ def time_patches(
     config: Config,
     settings: TrainSettings,
     world: World,
-    say: Say,
 ) -> None:
     planned = itertools.chain.from_iterable(map(task.plan, itertools.count()))
-    warmup, batches = (
-        [*itertools.islice(planned, count)] for count in (settings.warmup_steps, settings.steps)
-    )
+    warmup = list(itertools.islice(planned, settings.warmup_steps))
+    batches = list(itertools.islice(planned, settings.steps))
 
     def rate(candidate: Any) -> float:
         """From an empty queue, so that no batch is made before the clock starts."""
+        parts = iter([warmup or batches[:1], batches])
+
+        def load() -> None:
+            for _ in candidate(next(parts)):
+                pass
+
         with closing(candidate):
-            for part in (warmup or batches[:1], batches):
-                world.wait_for_device()
-                start, count = time.perf_counter(), sum(len(each[0]) for each in candidate(part))
-                world.wait_for_device()
-            return count / (time.perf_counter() - start)
+            times = time_calls(load, warmup=1, repeats=1, wait=world.wait_for_device)
+        return sum(map(len, batches)) / times.warm[0]
 
     threads = config.machine.workers or default_workers()
-    rates = {"torch": rate(TorchLoader(patches, PLAIN_WORKERS, world.device))}
-    say(f"The plain loader alone, with {PLAIN_WORKERS} workers: {rates['torch']:.1f} patches/s")
+    plain = TorchLoader(patches, PLAIN_WORKERS, world.device)
+    rates = {"torch": rate(plain)}
+    title = f"The plain loader alone, with {plain.workers} workers: "
+    show_measurement(title, f"{rates['torch']:.1f} patches/s")
     try:
         rates["dali"] = rate(dali(threads))
     except UnavailableError as error:
-        say(f"DALI is not timed: {error}")
+        show(f"DALI is not timed: {error}")
     else:
-        say(
-            f"DALI alone, with {threads} thread(s): {rates['dali']:.1f} patches/s, "
-            f"{rates['dali'] / rates['torch']:.2f} times as many"
+        show_measurement(
+            f"DALI alone, with {threads} thread(s): ",
+            f"{rates['dali']:.1f} patches/s",
+            f"{rates['dali'] / rates['torch']:.2f} times as many",
         )
     facts = {"loader": loader, "patches_per_second": rates, "dali_threads": threads}
     plain = TorchLoader(patches, 0, world.device)
     endless = (pair for epoch in itertools.count() for pair in plain(task.plan(epoch)))
-    time_steps(task, endless, config, facts, settings, world, say)
+    time_steps(task, endless, config, facts, settings, world)

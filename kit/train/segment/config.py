@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kit.preprocess.recipe import Recipe
+from kit.results.training_files import beside
 from kit.settings.fields import option
 from kit.system.errors import InputError
 from kit.train.config import Common, Schedule, Section
-from kit.train.toml_file import beside, build_config, read_content, refuse_keys
+from kit.train.toml_file import build_config, read_content, refuse_keys
 
 VOLUMES, PREDICTIONS = "volumes", "predictions"
 """Folders in the run's."""

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kit.results.evaluation.figures import NONE, Figure
+from kit.results.evaluation.figures import NONE, Estimate
 from kit.results.evaluation.report import Evaluation, write_files
 from kit.system.errors import ImageError, InputError
 from kit.system.files import make_output_folder
-from kit.system.old_child import Say
 from kit.train.fold import explaining_memory
 from kit.train.segment import figures
 from kit.train.segment.examples import Reader
@@ -30,7 +29,7 @@ Row = tuple[dict[str, Any], str, dict[str, float]]
 """A case's name and fold, its group, and its figures."""
 
 
-def evaluate(record: Record, settings: EvaluateSettings, say: Say) -> Evaluation:
+def evaluate(record: Record, settings: EvaluateSettings) -> Evaluation:
     if settings.label or (settings.labels and not settings.data_dir):
         raise InputError("to evaluate on other files, give --data-dir, with its masks as --labels")
     default = record.folder / ("evaluation-test" if settings.data_dir else "evaluation")
@@ -38,7 +37,7 @@ def evaluate(record: Record, settings: EvaluateSettings, say: Say) -> Evaluation
     world = World(choose_device(record.config.machine.device))
     with explaining_memory():
         if settings.data_dir:
-            rows = [*_other_files(record, settings, world, say)]
+            rows = [*_other_files(record, settings, world)]
         else:
             rows = [*_held_out(record, settings, world)]
     names, groups, measured = zip(*rows, strict=True)
@@ -47,7 +46,7 @@ def evaluate(record: Record, settings: EvaluateSettings, say: Say) -> Evaluation
     result = Evaluation(
         folder=folder,
         figures=[
-            Figure(level="case", name=name, threshold=NONE, value=value, low=low, high=high)
+            Estimate(level="case", name=name, threshold=NONE, value=value, low=low, high=high)
             for name, value in figures.means(table).items()
             for low, high in [intervals.get(name, (np.nan, np.nan))]
         ],
@@ -77,10 +76,8 @@ def _held_out(record: Record, settings: EvaluateSettings, world: World) -> Itera
             yield {"case": case.name, "fold": fold}, group, measured
 
 
-def _other_files(
-    record: Record, settings: EvaluateSettings, world: World, say: Say
-) -> Iterator[Row]:
-    sources = pairs(settings.data_dir, settings.labels, record.config, say)
+def _other_files(record: Record, settings: EvaluateSettings, world: World) -> Iterator[Row]:
+    sources = pairs(settings.data_dir, settings.labels, record.config)
     networks = [load_network(record, fold) for fold in record.finished]
     predict = Predictor(networks, record, world, settings)
     with closing(Reader(record.config, targets=True)) as read:

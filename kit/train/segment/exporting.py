@@ -1,6 +1,7 @@
 """Each finished fold as an ONNX graph, checked against PyTorch, and a file on how to feed them."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -12,24 +13,25 @@ from kit.models.export import to_onnx
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError, RunError
 from kit.system.files import make_output_folder, replacing, write_atomically
-from kit.system.old_child import Say
+from kit.system.log import show
 from kit.train.run_folder import kept_graph
 from kit.train.segment.network import load_network
 from kit.train.segment.record import Record
 
+_log = logging.getLogger(__name__)
 FORMAT = 1
 FILE_NAME = "networks.json"
 _TOLERANCE = 0.001  # in probability, or in standard deviations of the target
 
 
-def write_graphs(record: Record, folder: Path, say: Say, *, overwrite: bool) -> Path:
+def write_graphs(record: Record, folder: Path, *, overwrite: bool) -> Path:
     config, names = record.config, {fold: f"fold{fold}.onnx" for fold in record.finished}
     make_output_folder(folder)
     taken = [name for name in (FILE_NAME, *names.values()) if (folder / name).exists()]
     if taken and not (overwrite and FILE_NAME in taken):
         remedy = "--replace or " * (FILE_NAME in taken)
         raise InputError(f"{folder} already has {taken[0]}; give {remedy}another --out")
-    graphs = {name: _graph(record, fold, say) for fold, name in names.items()}
+    graphs = {name: _graph(record, fold) for fold, name in names.items()}
     moments = record.pooled["image"] if config.data.normalise == "dataset" else None
     content = {
         "format": FORMAT,
@@ -48,13 +50,13 @@ def write_graphs(record: Record, folder: Path, say: Say, *, overwrite: bool) -> 
     for name, graph in graphs.items():
         with replacing(folder / name) as partial:
             shutil.copyfile(graph, partial)
-    say(f"Wrote {len(graphs)} graph(s) to {folder}")
+    show(f"Wrote {len(graphs)} graph(s) to {folder}")
     return folder.absolute()
 
 
-def _graph(record: Record, fold: int, say: Say) -> Path:
+def _graph(record: Record, fold: int) -> Path:
     def write(path: Path) -> None:
-        say(f"Exporting fold{fold} to ONNX")
+        _log.info(f"Exporting fold{fold} to ONNX")
         path.write_bytes(_checked_graph(record, fold))
 
     return kept_graph(record.config.fold_folder(fold), write)

@@ -1,6 +1,7 @@
 """Finding the images of a file, a folder or a pattern, and the mask of each."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterable
@@ -8,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kit.cases.listing import walk
+from kit.cases.samples import some
 from kit.system.errors import InputError
-from kit.system.old_child import Say
-from kit.train.samples import some
 from kit.train.segment.config import PREDICTIONS, VOLUMES, Config, Data
 
+_log = logging.getLogger(__name__)
 KINDS = {
     "tiff": (".tif", ".tiff"),
     "picture": (".png", ".jpg", ".jpeg"),
@@ -106,7 +107,7 @@ def _apart(images: str, masks: str, config: Config) -> list[list[Source]]:
     ]
 
 
-def pairs(images: str, masks: str, config: Config, say: Say) -> list[Source]:
+def pairs(images: str, masks: str, config: Config) -> list[Source]:
     """By name, whatever its letter case. With no `masks`, each file holds its own."""
     data, (every, labelled) = config.data, _apart(images, masks, config)
     if every == labelled:
@@ -130,7 +131,7 @@ def pairs(images: str, masks: str, config: Config, say: Say) -> list[Source]:
         )
     if lone:
         fate = "are left out" if data.unmasked == "skip" else "count as all background"
-        say(f"Note: {len(lone):,} image(s) have no mask, and {fate}.")
+        _log.warning(f"Note: {len(lone):,} image(s) have no mask, and {fate}.")
     return [source for source in found if source.mask or data.unmasked == "empty"]
 
 

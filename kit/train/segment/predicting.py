@@ -1,5 +1,6 @@
 """`kit predict` for segmentation: the mean of the folds, written in each input's size and form."""
 
+import logging
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -7,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from kit.cases.csv_files import csv_text, escape
+from kit.cases.samples import some
 from kit.system.errors import ImageError, InputError, RunError
 from kit.system.files import make_output_folder, replacing, write_atomically
-from kit.system.old_child import Say
+from kit.system.log import show
 from kit.train.fold import explaining_memory
-from kit.train.samples import some
 from kit.train.segment.config import PREDICTIONS, VOLUMES
 from kit.train.segment.examples import Example, Reader
 from kit.train.segment.listing import Source, absolute, find, suffix_of
@@ -22,11 +23,12 @@ from kit.train.segment.windows import Predictor
 from kit.train.settings import PredictSettings
 from kit.train.world import World, choose_device
 
+_log = logging.getLogger(__name__)
 TABLE = "predictions.csv"
 _COLUMNS = ("input", "output", "status", "reason")
 
 
-def predict(record: Record, settings: PredictSettings, say: Say) -> Path:
+def predict(record: Record, settings: PredictSettings) -> Path:
     """A bad file or record costs only its own row, and the error comes after all the others."""
     if not (place := settings.data_dir or record.config.data.test):
         raise InputError("name the images with --data-dir, or with data.test in the config")
@@ -36,7 +38,9 @@ def predict(record: Record, settings: PredictSettings, say: Say) -> Path:
     networks = [load_network(record, fold) for fold in record.finished]
     predictor, rows = Predictor(networks, record, world, settings), list[tuple[str, ...]]()
     make_output_folder(output)
-    say(f"Predicting {len(sources):,} file(s) with {len(networks)} fold(s) on {world.describe()}.")
+    _log.info(
+        f"Predicting {len(sources):,} file(s) with {len(networks)} fold(s) on {world.describe()}."
+    )
     _write_table(output, rows)
     with closing(Reader(record.config, targets=False)) as read, explaining_memory():
         try:
@@ -50,7 +54,7 @@ def predict(record: Record, settings: PredictSettings, say: Say) -> Path:
             f"{len(failed):,} of {len(rows):,} failed ({some(failed)}). "
             f"The others are written, and {output / TABLE} lists all"
         )
-    say(f"Results are in {output}")
+    show(f"Results are in {output}")
     return output
 
 

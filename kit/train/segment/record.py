@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from kit.cases.samples import Sample
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError
 from kit.train.folds import with_folds
 from kit.train.run_folder import CLASSIFICATION, SEGMENTATION, WEIGHTS, claim_run, dotted, read_run
-from kit.train.samples import Sample
 from kit.train.segment.config import Config, read_config
 from kit.train.segment.store import Moments, Stored, mapped
 from kit.train.segment.volume import Array

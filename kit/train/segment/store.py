@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -12,11 +11,11 @@ from typing import Any
 
 import numpy as np
 from loky import cpu_count
-from tqdm import tqdm
 
+from kit.cases.samples import some
 from kit.system.errors import ImageError, InputError, RunError
 from kit.system.files import make_output_folder, replacing, write_atomically
-from kit.train.samples import some
+from kit.system.log import Progress
 from kit.train.segment.config import VOLUMES, Config
 from kit.train.segment.examples import Example, Reader, naming
 from kit.train.segment.formats import map_npy
@@ -95,7 +94,7 @@ def mapped(folder: Path, key: str, part: str) -> Array:
         ) from error
 
 
-def store(sources: list[Source], config: Config, *, quiet: bool) -> list[Stored]:
+def store(sources: list[Source], config: Config) -> list[Stored]:
     """Only files that are new or changed are read."""
     make_output_folder(folder := config.folder / VOLUMES)
 
@@ -113,9 +112,12 @@ def store(sources: list[Source], config: Config, *, quiet: bool) -> list[Stored]
 
     with closing(Reader(config, targets=True)) as read:
         threads = ThreadPoolExecutor(min(_MOST_THREADS, cpu_count()))
-        style: dict[str, Any] = {"file": sys.stdout, "ncols": 100, "delay": 2, "disable": quiet}
+        results = []
         try:
-            results = [*tqdm(threads.map(keep, sources), "Reading", len(sources), **style)]
+            with Progress(len(sources), "file") as progress:
+                for result in threads.map(keep, sources):
+                    results.append(result)
+                    progress.advance()
         finally:
             threads.shutdown(cancel_futures=True)
     if errors := [str(result) for result in results if isinstance(result, ImageError)]:

@@ -58,7 +58,8 @@ def _features(path: Path, span: tuple[int, int]) -> list[Array]:
         "fname": spec.FixedLenFeature([], spec.string, ""),
     }
     with tempfile.NamedTemporaryFile("w", suffix=".idx") as index:
-        print(*span, file=index, flush=True)
+        index.write(f"{span[0]} {span[1]}\n")
+        index.flush()
         pipeline = dali.Pipeline(1, num_threads=1, device_id=None, prefetch_queue_depth=1)
         with pipeline:
             read = dali.fn.readers.tfrecord(

@@ -1,11 +1,12 @@
-"""A table of labels, joined to the images of another table."""
+"""The labels of mammograms: in their own table, or joined to them from another."""
 
 from pathlib import Path
 
 from kit.cases.case import IMAGE_COLUMNS, Case, code
 from kit.cases.csv_files import read_table, unformatted_id
+from kit.cases.samples import GROUPS, Sample, binary_labels, group_reader, read_fold
+from kit.cases.table import cases_in
 from kit.system.errors import InputError
-from kit.train.samples import GROUPS, Sample, binary_labels, group_reader
 
 
 def join_labels(
@@ -42,3 +43,33 @@ def join_labels(
         )
         for case, (value, groups) in zip(cases, joined, strict=True)
     ]
+
+
+def read_mammograms(
+    path: Path,
+    images: Path,
+    suffix: str,
+    *,
+    label: str = "cancer",
+    positive: tuple[str, ...] = (),
+    fold_column: str = "",
+) -> list[tuple[Case, Sample]]:
+    """Every row. A breast is a prediction_id, or else a patient's side, or else one image."""
+    named = [label, fold_column] if fold_column else [label]
+    table = read_table(path, [*IMAGE_COLUMNS, *named])
+    cases = cases_in(table, images, (*IMAGE_COLUMNS, "view"), suffix)
+    records = list(table.records([*named, "prediction_id", *GROUPS]))
+    labels = binary_labels([(where, cells[label]) for where, cells in records], label, positive)
+    rows, groups_of = [], group_reader(table)
+    for case, (where, cells), value in zip(cases, records, labels, strict=True):
+        side = case.hints.laterality[:1] or case.image_id
+        sample = Sample(
+            patient=case.patient_id,
+            image=case.image_id,
+            breast=cells["prediction_id"] or f"{case.patient_id}_{side}",
+            labels=value,
+            groups=groups_of(cells),
+            fold=read_fold(cells, fold_column, where),
+        )
+        rows.append((case, sample))
+    return rows
