@@ -14,8 +14,10 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 def isolating(folder: Path) -> list[str]:
     """The words to put before a command. None where this machine forbids namespaces."""
     unshare = shutil.which("unshare")
-    for as_root in (["--map-root-user"], []) if unshare else ():
-        words = [str(unshare), *as_root, "--net", "--mount", sys.executable, "-I", __file__]
+    if not unshare:
+        return []
+    for as_root in (["--map-root-user"], []):
+        words = [unshare, *as_root, "--net", "--mount", sys.executable, "-I", __file__]
         words.append(str(folder))
         if not subprocess.run([*words, "true"], capture_output=True).returncode:
             return words

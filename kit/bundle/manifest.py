@@ -41,7 +41,8 @@ class Manifest:
 
 
 def read_manifest(bundle: Path) -> Manifest:
-    content = read_json(path := bundle / MANIFEST)
+    path = bundle / MANIFEST
+    content = read_json(path)
     if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
         raise InputError(f"{path} has format {content['format']}, but this release reads {FORMAT}")
     return from_json(Manifest, content, str(path))
@@ -51,7 +52,8 @@ def store_files(sources: Mapping[str, Path], bundle: Path) -> dict[str, dict[str
     """Copy each into the bundle, and return the manifest's `files`."""
     files, taken = {}, set[str]()
     for name, source in sources.items():
-        path = bundle / (stored := _stored_name(name, taken))
+        stored = _stored_name(name, taken)
+        path = bundle / stored
         path.parent.mkdir(parents=True, exist_ok=True)
         sha256 = copy(source, path)
         files[name] = {"stored": stored, "bytes": path.stat().st_size, "sha256": sha256}
@@ -61,7 +63,8 @@ def store_files(sources: Mapping[str, Path], bundle: Path) -> dict[str, dict[str
 def _stored_name(name: str, taken: set[str]) -> str:
     """Kaggle drops characters such as + from names, and unpacks whatever is named as an archive."""
     plain = re.sub(r"[^A-Za-z0-9._/-]|(?<=/)\.", "_", name)
-    plain += ".bin" * bool(ARCHIVE.search(plain))
+    if ARCHIVE.search(plain):
+        plain += ".bin"
     while plain.lower() in taken:
         plain += "_"
     taken.add(plain.lower())

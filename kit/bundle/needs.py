@@ -32,7 +32,8 @@ _INSEPARABLE = (
 
 def requirements(settings: BundleSettings, models: Models | None) -> list[str]:
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras, members = project["optional-dependencies"], models.ensemble.members if models else ()
+    extras = project["optional-dependencies"]
+    members = models.ensemble.members if models else ()
     wanted, unused = [*project["dependencies"]], set(_UNUSED)
     if settings.runtime != "cpu":
         wanted += extras["gpu"]
@@ -67,15 +68,18 @@ def usable(image: Pins, settings: BundleSettings, models: Models | None) -> Pins
         raise InputError("--image lists no torch; run pip freeze in a Kaggle notebook with a GPU")
     if settings.runtime != "cpu" and not settings.cupy and CUPY not in image:
         _log.info(f"The image has no {CUPY}, so it is bundled.")
-    own = (*_INSEPARABLE, "mammo-kit", *[CUPY] * settings.cupy)
+    own: tuple[str, ...] = (*_INSEPARABLE, "mammo-kit")
+    if settings.cupy:
+        own += (CUPY,)
     return {name: version for name, version in image.items() if not name.startswith(own)}
 
 
 def cupy_pin(image: Pins, settings: BundleSettings) -> list[str]:
     """The image's own version fits its CUDA libraries, and the newest may not."""
     version = image.get(CUPY, "0")
-    pinned = settings.cupy and settings.runtime != "cpu" and Version(version).major >= _OLDEST_CUPY
-    return [f"{CUPY}=={version}"] * pinned
+    if settings.cupy and settings.runtime != "cpu" and Version(version).major >= _OLDEST_CUPY:
+        return [f"{CUPY}=={version}"]
+    return []
 
 
 def _without(lines: Iterable[str], unused: set[str]) -> list[str]:

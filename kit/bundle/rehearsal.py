@@ -57,7 +57,8 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> 
     with tempfile.TemporaryDirectory(prefix="kit-rehearsal-") as scratch:
         data, inputs = Path(settings.data).expanduser(), Path(scratch, "kaggle", "input")
         if not settings.data:
-            demo.write_data(data := Path(scratch, "phantoms"))
+            data = Path(scratch, "phantoms")
+            demo.write_data(data)
         cases, arguments = read_split(data), []
         kaggle_layout.copy_competition(data, cases, inputs / "competitions" / manifest.competition)
         kaggle_layout.upload(bundle, inputs / "datasets" / manifest.dataset)
@@ -67,11 +68,14 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> 
             _make_environment(uv, home / "venv", python, manifest.pythons[python])
         if not manifest.has_models:
             _log.info("The bundle has no models, so the rehearsal attaches a toy.")
-            arguments = ["-r", "MODEL_DIR", str(toy := inputs / "datasets" / "kit" / "toy")]
+            toy = inputs / "datasets" / "kit" / "toy"
+            arguments = ["-r", "MODEL_DIR", str(toy)]
             _write_toy(toy, manifest.runtime, homes[pythons[0]] / "venv" / "bin" / "python")
         kaggle_layout.make_read_only(inputs)
         for python, home in homes.items():
-            results = Path(settings.rehearsal_dir).expanduser() / (python * (len(pythons) > 1))
+            results = Path(settings.rehearsal_dir).expanduser()
+            if len(pythons) > 1:
+                results /= python
             _run_notebook(bundle / NOTEBOOK, arguments, inputs, home, results)
             check_submission(results / FILE_NAME, cases)
             show(_verdict(results, python))
@@ -104,9 +108,8 @@ def _write_toy(folder: Path, runtime: str, python: Path) -> None:
     member = Member(name="toy", threshold=0.5, weights="toy.safetensors", network="resnet10t")
     network = f"timm.create_model({member.network!r}, in_chans=1, num_classes=1)"
     script = f"import timm, safetensors.torch as s; s.save_model({network}, {member.weights!r})"
-    if (
-        done := subprocess.run([python, "-Ic", script], cwd=folder, capture_output=True)
-    ).returncode:
+    done = subprocess.run([python, "-Ic", script], cwd=folder, capture_output=True)
+    if done.returncode:
         raise RunError(f"cannot make a toy model:\n{done.stderr.decode(errors='replace')}")
     Ensemble(
         folder=folder, members=(member,), recipe=Recipe(height=256, width=128), demo=True
@@ -125,9 +128,12 @@ def _run_notebook(
     environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
     environment |= {"HOME": str(home), "TMPDIR": str(home), "KIT_KAGGLE_ROOT": str(inputs.parent)}
     environment |= {"PATH": f"{programs}:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
-    if not (isolated := isolating(inputs)):
+    isolated = isolating(inputs)
+    if isolated:
+        _log.info(f"Rehearsal: running {notebook.name} with no network")
+    else:
         _log.warning("WARNING: this machine allows no network namespace, so the network stays on.")
-    _log.info(f"Rehearsal: running {notebook.name}" + " with no network" * bool(isolated))
+        _log.info(f"Rehearsal: running {notebook.name}")
     before = kaggle_layout.snapshot(inputs)
     papermill = [str(programs / "python"), "-m", "papermill", str(notebook.absolute()), "out.ipynb"]
     papermill += ["--no-progress-bar", "--stdout-file", "/dev/stdout", *arguments]
@@ -152,7 +158,9 @@ def check_submission(path: Path, cases: Sequence[Case]) -> None:
     if not path.is_file():
         raise RunError(f"the rehearsal wrote no {path.name}")
     with path.open(encoding="utf-8", newline="") as file:
-        header, *rows = [*csv.reader(file)] or [[]]
+        reader = csv.reader(file)
+        header = next(reader, [])
+        rows = list(reader)
     if header != ["prediction_id", "cancer"] or any(len(row) != 2 for row in rows):
         raise RunError(f"{path} must have the two columns prediction_id and cancer")
     expected, written = {case.prediction_id for case in cases}, [name for name, _ in rows]

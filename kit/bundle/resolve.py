@@ -48,7 +48,8 @@ def resolve(
     with tempfile.TemporaryDirectory(prefix="kit-image-") as scratch:
         for name, version in marked.items():
             _write_empty_wheel(Path(scratch), name, version)
-        (constraints := Path(scratch, "fixed.txt")).write_text("\n".join(as_requirements(fixed)))
+        constraints = Path(scratch, "fixed.txt")
+        constraints.write_text("\n".join(as_requirements(fixed)))
         options = [*_target(python), "--find-links", scratch, "--constraints", constraints.as_uri()]
         options += [f"--only-binary={name}" for name in binary]
         try:

@@ -49,9 +49,13 @@ class BundleSettings:
         normalise(self)
         values: dict[str, Any] = {"python": _pythons(self.python)}
         for name, (pattern, meaning) in _NAMES.items():
-            given = getattr(self, name) or os.environ.get("KAGGLE_USERNAME", "") * (name == "owner")
+            given = getattr(self, name)
+            if name == "owner" and not given:
+                given = os.environ.get("KAGGLE_USERNAME", "")
+                if not given:  # A rehearsal of an earlier bundle needs none.
+                    continue
             values[name] = given.strip().lower()
-            if (given or name != "owner") and not re.fullmatch(pattern, values[name]):
+            if not re.fullmatch(pattern, values[name]):
                 raise InputError(f"--{name} must be {meaning}, got {given!r}")
         for name, value in values.items():
             object.__setattr__(self, name, value)
@@ -87,21 +91,26 @@ class BundleSettings:
             name, equals, value = (part.strip() for part in text.partition("="))
             if not equals:
                 raise InputError(f"--parameters takes NAME=VALUE, got {text!r}")
-            reject_unknown([name := name.upper().replace("-", "_")], fields, "parameter")
+            name = name.upper().replace("-", "_")
+            reject_unknown([name], fields, "parameter")
             values[name] = convert_field(Settings, fields[name], value, name)
         return values
 
     def _check_choices(self, values: dict[str, Any]) -> None:
-        found = ["DATA_DIR", "OUTPUT_DIR"] + ["MODEL_DIR", "ENGINE_DIR"] * bool(self.model_dir)
-        for name in values.keys() & found:
-            raise InputError(f"--parameters cannot set {name}: the notebook finds it on Kaggle")
-        for name in values.keys() & {"FILES", "SCHEDULER"}:
-            raise InputError(f"--parameters cannot set {name}: it has no use on Kaggle")
+        found = ["DATA_DIR", "OUTPUT_DIR"]
+        if self.model_dir:
+            found += ["MODEL_DIR", "ENGINE_DIR"]
+        for name in values:
+            if name in found:
+                raise InputError(f"--parameters cannot set {name}: the notebook finds it on Kaggle")
+            if name in ("FILES", "SCHEDULER"):
+                raise InputError(f"--parameters cannot set {name}: it has no use on Kaggle")
         if values.get("MODEL_DIR") == demo.NAME:
             raise InputError("--parameters cannot choose the demo's models; give --models demo")
         absent = {"tensorrt", "tensorrt-rtx"} - {self.runtime}
         absent |= {"dali"} - {self.decoder}
-        absent |= {"gpu", *GPU_DECODERS} if self.runtime == "cpu" else set()
+        if self.runtime == "cpu":
+            absent |= {"gpu", *GPU_DECODERS}
         for name in ("DEVICE", "DECODER", "BACKEND"):
             if values.get(name) in absent:
                 raise InputError(

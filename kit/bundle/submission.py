@@ -38,7 +38,8 @@ def write_generated(bundle: Path, manifest: Manifest, values: dict[str, Any]) ->
 
 
 def _notebook(manifest: Manifest, sha256: str, values: dict[str, Any]) -> Any:
-    notebook = nbformat.read(path := CHECKOUT / "notebooks" / "infer.ipynb", as_version=4)
+    path = CHECKOUT / "notebooks" / "infer.ipynb"
+    notebook = nbformat.read(path, as_version=4)
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs, cell.execution_count = [], None  # The checkout's may have been run and saved.
     tagged = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
@@ -60,10 +61,10 @@ def _notebook(manifest: Manifest, sha256: str, values: dict[str, Any]) -> Any:
 def _parameters(source: str, values: dict[str, Any]) -> str:
     """With the cell's order and comments, but none of the values that were tried in it locally."""
     settings = {name.upper(): value for name, value in asdict(Settings()).items()} | values
-    code = {"DATA_DIR": "mounted.data_dir", "MODEL_DIR": "mounted.model_dir"}
-    code = {name: repr(value) for name, value in settings.items()} | {
-        name: text for name, text in code.items() if name not in values
-    }
+    code = {name: repr(value) for name, value in settings.items()}
+    for name in ("DATA_DIR", "MODEL_DIR"):
+        if name not in values:
+            code[name] = f"mounted.{name.lower()}"
     comments = dict(re.findall(r"^([A-Z_]+)\b.*(  # .*)$", source, re.MULTILINE))
     lines = [
         f"{name}: {type(settings[name]).__name__} = {code[name]}{comments.get(name, '')}"

@@ -21,8 +21,9 @@ class Uv:
 
     def run(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
         """Raises RunError with uv's own explanation."""
-        indexes = ["--default-index", self.index] * bool(self.index)
-        indexes += [word for url in self.extra_indexes for word in ("--index", url)]
+        indexes = ["--default-index", self.index] if self.index else []
+        for url in self.extra_indexes:
+            indexes += ["--index", url]
         done = subprocess.run(
             [find_uv_bin(), "--quiet", "--color", "never", *arguments, *indexes],
             env={**os.environ, **(env or {})},
@@ -53,13 +54,9 @@ class Uv:
     def login_for(self, url: str) -> tuple[str, str] | None:
         """The name and password that were given with this file's index."""
         file = urlsplit(url)
+        server = file.scheme, file.hostname, file.port
         for index in map(urlsplit, (self.index, *self.extra_indexes)):
-            same = (index.scheme, index.hostname, index.port) == (
-                file.scheme,
-                file.hostname,
-                file.port,
-            )
-            if index.username and same:
+            if index.username and (index.scheme, index.hostname, index.port) == server:
                 return unquote(index.username), unquote(index.password or "")
         return None
 

@@ -84,9 +84,9 @@ def _stub_index(source: Path) -> str:
         return ""
     with tarfile.open(source) as archive:
         for entry in archive:
-            if entry.name.split("/")[1:] == ["pyproject.toml"] and (
-                file := archive.extractfile(entry)
-            ):
+            if entry.name.split("/")[1:] != ["pyproject.toml"]:
+                continue
+            if file := archive.extractfile(entry):
                 project = tomllib.loads(file.read().decode())
                 return str(project.get("tool", {}).get("wheel_stub", {}).get("index_url", ""))
     return ""

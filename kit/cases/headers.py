@@ -31,7 +31,8 @@ def identify(file: File, *, scoring: bool) -> Case | None:
             head = b""
             if size_of(path):
                 with path.open("rb") as stream:
-                    if is_dicom(head := stream.read(HEAD_BYTES)):
+                    head = stream.read(HEAD_BYTES)
+                    if is_dicom(head):
                         stream.seek(0)
                         dataset = parse_dicom(stream, stop_before_pixels=True)
                         return _from_header(path, dataset, scoring=scoring)
@@ -40,15 +41,17 @@ def identify(file: File, *, scoring: bool) -> Case | None:
     if file.beside_results and not meant:
         return None
     if head.startswith(png.SIGNATURE) and meant:
-        remark = "a PNG has no header, so it counts as a breast of its own" * scoring
+        remark = "a PNG has no header, so it counts as a breast of its own" if scoring else ""
         case = _unnamed(path, remark=remark)
         return replace(case, prediction_id=case.image_id)
     if head.startswith(png.SIGNATURE):
         return _unnamed(path, skip="a PNG is used only if it is named, or in a path column")
     if not head and (meant or not re.fullmatch(r"\.[A-Za-z]+", path.suffix or path.name)):
         return _unnamed(path, fault="the file is empty")
-    packed = [f": unpack this {kind} file" for m, kind in _PACKED.items() if head.startswith(m)]
-    reason = "not a DICOM file" + "".join(packed)
+    reason = "not a DICOM file"
+    for signature, kind in _PACKED.items():
+        if head.startswith(signature):
+            reason += f": unpack this {kind} file"
     return _unnamed(path, fault=reason) if meant else _unnamed(path, skip=reason)
 
 
@@ -72,18 +75,21 @@ def _from_header(path: Path, dataset: Dataset, *, scoring: bool) -> Case:
     kind, sized = sop_class(dataset), "Rows" in dataset
     if not sized and kind and "Image Storage" not in kind:
         return replace(case, origin=Origin(study, skip=f"not an image: {kind}"))
-    skip = reason_to_skip(dataset) or other_modality(dataset, view) * scoring
-    if not (sized or skip):
-        fault = "truncated, or not an image: its header has no image size"
-        return replace(case, origin=Origin(study, fault=fault))
+    skip = reason_to_skip(dataset)
+    if scoring and not skip:
+        skip = other_modality(dataset, view)
     if skip:
         return replace(case, origin=Origin(study, skip=skip))
-    remarks = ["its header names no view"] * (not view)
-    remarks += ["its header names no side, so it counts as a breast of its own"] * (not side)
+    if not sized:
+        fault = "truncated, or not an image: its header has no image size"
+        return replace(case, origin=Origin(study, fault=fault))
+    remarks = []
+    if scoring and not view:
+        remarks.append("its header names no view")
+    if scoring and not side:
+        remarks.append("its header names no side, so it counts as a breast of its own")
     breast = f"{patient}_{study}_{side or _digest(str(path))}"
-    return replace(
-        case, prediction_id=breast, origin=Origin(study, remark="; ".join(remarks) * scoring)
-    )
+    return replace(case, prediction_id=breast, origin=Origin(study, remark="; ".join(remarks)))
 
 
 def _unnamed(path: Path, **reason: str) -> Case:

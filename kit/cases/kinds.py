@@ -25,7 +25,7 @@ _VIEWS = {
 }
 _MAGNIFICATION = ("399163009", "R-102D6", "magnification")  # CID 4015
 _MAGNIFIED_FROM = 1.3  # A breast on the detector's cover gives about 1.1, and on a stand 1.5 to 2.
-_TOMOSYNTHESIS = {"TOMOSYNTHESIS", "TOMO", "TOMO_PROJ", "GENERATED_2D"}
+_TOMOSYNTHESIS = {"TOMOSYNTHESIS", "TOMO", "TOMO_PROJ"}
 _RADIOGRAPHS = ("CR", "DX", "RG", "OT", "SC")
 _SIDED_VIEW = re.compile(r"([LR])[\s_-]*(CC|MLO)")
 
@@ -53,15 +53,18 @@ def view_and_side(dataset: Dataset) -> tuple[str, str]:
 def sop_class(dataset: Dataset) -> str:
     """Its name, if the standard has one."""
     value = text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
-    return name if (name := UID(value).name) != value else ""
+    name = UID(value).name
+    return name if name != value else ""
 
 
 def reason_to_skip(dataset: Dataset) -> str:
     """Why an image is not a mammogram as it is read, if it is not."""
     kind, photometric = sop_class(dataset), text(dataset, "PhotometricInterpretation")
     image_type = {*code(text(dataset, "ImageType")).split("\\")}
+    if "GENERATED_2D" in image_type:
+        return "tomosynthesis image (synthetic 2-D)"
     if re.search("Tomosynthesis|Breast Projection", kind) or image_type & _TOMOSYNTHESIS:
-        return "tomosynthesis image" + " (synthetic 2-D)" * ("GENERATED_2D" in image_type)
+        return "tomosynthesis image"
     if (frames := _number(dataset, "NumberOfFrames")) > 1:
         return f"tomosynthesis or another multi-frame image ({frames:g} frames)"
     if "For Processing" in kind or "PROCESSING" in code(text(dataset, "PresentationIntentType")):

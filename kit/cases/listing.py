@@ -27,7 +27,8 @@ def listed_in(path: Path) -> list[Path]:
         entries = [(f"{path}, line {number}", line.strip().strip('"')) for number, line in lines]
     else:
         entries = [(at, row["path"]) for at, row in read_table(path, ["path"]).records(["path"])]
-    if not (entries := [(where, text) for where, text in entries if text]):
+    entries = [(where, text) for where, text in entries if text]
+    if not entries:
         raise InputError(f"{path} lists no files")
     return [Path(path_in(path.parent, text, where)) for where, text in entries]
 

@@ -45,15 +45,15 @@ def doctor() -> bool:
     show(f"CPU cores: {loky.cpu_count()}. NVIDIA GPUs: {names}.\n")
     # Role, name, how to get it if it needs a GPU, and the trial.
     trials: list[tuple[str, str, str, Callable[[str, Path], str]]] = [
-        *(("decoder", name, GPU_REMEDY, _gpu_decoder) for name in GPU_DECODERS),
-        *(("decoder", name, "", _cpu_decoder) for name in cpu.CPU_DECODERS),
-        ("kernels", "cupy", GPU_REMEDY, _kernels),
-        ("runner", library.choose("auto"), library.REMEDY, _tensorrt),
-        ("runner", TORCH_FUSED, GPU_REMEDY.replace(".[gpu", ".[torch,gpu"), _fused),
-        ("runner", TORCH_GPU, TORCH_REMEDY, _torch),
-        ("runner", ONNX_GPU, "pip install onnxruntime-gpu", _onnxruntime_gpu),
-        ("runner", ONNX_CPU, "", _onnxruntime),
-        ("runner", TORCH_CPU, "", _torch),
+        *(("decoder", name, GPU_REMEDY, try_gpu_decoder) for name in GPU_DECODERS),
+        *(("decoder", name, "", try_cpu_decoder) for name in cpu.CPU_DECODERS),
+        ("kernels", "cupy", GPU_REMEDY, try_kernels),
+        ("runner", library.choose("auto"), library.REMEDY, try_tensorrt),
+        ("runner", TORCH_FUSED, GPU_REMEDY.replace(".[gpu", ".[torch,gpu"), try_fused),
+        ("runner", TORCH_GPU, TORCH_REMEDY, try_torch),
+        ("runner", ONNX_GPU, "pip install onnxruntime-gpu", try_onnxruntime_gpu),
+        ("runner", ONNX_CPU, "", try_onnxruntime),
+        ("runner", TORCH_CPU, "", try_torch),
     ]
     working = set()
     with tempfile.TemporaryDirectory(prefix="kit-doctor-") as folder:
@@ -78,7 +78,7 @@ def _exact(results: dict[tuple[str, int], bool]) -> str:
     return f"but not for {wrong}" if wrong else f"exact for {' and '.join(CODECS)}, 8 to 16 bits"
 
 
-def _cpu_decoder(name: str, folder: Path) -> str:
+def try_cpu_decoder(name: str, folder: Path) -> str:
     require(name)
     results, path = {}, folder / "trial.dcm"
     for codec, bits in _KINDS:
@@ -88,12 +88,12 @@ def _cpu_decoder(name: str, folder: Path) -> str:
     return _exact(results)
 
 
-def _gpu_decoder(name: str, _: Path) -> str:
+def try_gpu_decoder(name: str, _: Path) -> str:
     decoder = GpuDecoder(name, threads=2)
     return _exact({kind: decoder.reproduces(*kind) for kind in _KINDS})
 
 
-def _kernels(*_: object) -> str:
+def try_kernels(*_: object) -> str:
     pixels = (phantom(0, "MLO", mass=True) * 4095).astype(np.uint16)
     header = Header(rows=pixels.shape[0], columns=pixels.shape[1])
     recipe = Recipe(height=672, width=384, clahe=True, equalize=True)
@@ -107,20 +107,20 @@ def _kernels(*_: object) -> str:
     return "preprocessing equals the CPU's"
 
 
-def _tensorrt(_: str, folder: Path) -> str:
+def try_tensorrt(_: str, folder: Path) -> str:
     provider = EngineProvider(folder, Settings())
     if provider.refusal:
         raise UnavailableError(provider.refusal)
     return f"{provider.library.version} builds an engine, which gives a known score"
 
 
-def _onnxruntime_gpu(_: str, folder: Path) -> str:
+def try_onnxruntime_gpu(_: str, folder: Path) -> str:
     member, expected = write_trial(folder)
     with open_onnx_gpu(folder / member.onnx, TRIAL_RECIPE, Settings(), lambda: expected):
         return "FP16 gives a known score"
 
 
-def _onnxruntime(_: str, folder: Path) -> str:
+def try_onnxruntime(_: str, folder: Path) -> str:
     from kit.demo.detectors import detector
 
     (folder / "trial.onnx").write_bytes(detector(9).SerializeToString())
@@ -136,7 +136,7 @@ def _onnxruntime(_: str, folder: Path) -> str:
     return "finds a planted mass, on the CPU"
 
 
-def _torch(name: str, folder: Path) -> str:
+def try_torch(name: str, folder: Path) -> str:
     torch = import_torch()
     from safetensors.torch import save_file
 
@@ -158,7 +158,7 @@ def _torch(name: str, folder: Path) -> str:
     return "; ".join(["FP16 agrees with the CPU", *(gpu.notes or ["compiling works"])])
 
 
-def _fused(_: str, folder: Path) -> str:
+def try_fused(_: str, folder: Path) -> str:
     torch = import_torch()
     from safetensors.torch import save_file
 

@@ -93,9 +93,9 @@ def _check_native(content: bytes, dataset: pydicom.Dataset, header: Header) -> N
     """With the wrong Columns, a longer value would still decode: to a sheared image."""
     keyword = next(keyword for keyword in _PIXEL_TAGS if keyword in dataset)
     element = dataset.get_item(keyword, keep_deferred=True)
-    start, length = (
-        (element.value_tell, element.length) if isinstance(element, RawDataElement) else (0, 0)
-    )
+    start = length = 0
+    if isinstance(element, RawDataElement):
+        start, length = element.value_tell, element.length
     if length == _UNDEFINED_LENGTH:
         raise ImageError(f"it is compressed, but {tag_name('TransferSyntaxUID')} does not say how")
     if dataset.file_meta.TransferSyntaxUID != uid.DeflatedExplicitVRLittleEndian:

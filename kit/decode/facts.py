@@ -45,8 +45,10 @@ def header_facts(file: ImageFile) -> dict[str, str]:
         "Rescale": f"slope {header.slope:g}, intercept {header.intercept:g}",
     }
     facts |= {dictionary_description(keyword): _text(dataset, keyword) for keyword in _SHOWN}
-    facts["Modality LUT Sequence"] = "used in place of the rescale" * bool(header.modality_lut)
-    facts["VOI LUT Sequence"] = f"{len(header.luts)} table(s)" * bool(header.luts)
+    if header.modality_lut:
+        facts["Modality LUT Sequence"] = "used in place of the rescale"
+    if header.luts:
+        facts["VOI LUT Sequence"] = f"{len(header.luts)} table(s)"
     return {name: text[:_LONGEST] for name, text in facts.items() if text}
 
 

@@ -67,7 +67,9 @@ def is_dicom(head: bytes) -> bool:
     """By the DICM marker or, with no preamble, by a first element that a data set could have."""
     if head[128:132] == b"DICM":
         return True
-    for order in "<>" if len(head) > 132 else "":
+    if len(head) <= 132:
+        return False
+    for order in "<>":
         group, element, length = struct.unpack_from(f"{order}HHI", head)
         explicit = head[4:6] in (b"UL", b"OB", b"UI", b"CS", b"DA", b"TM", b"SQ", b"LO", b"SH")
         if group in (0x0002, 0x0008) and element <= 0x0020 and (explicit or length <= 256):
@@ -99,5 +101,6 @@ def _check_inflated_size(file: BinaryIO) -> None:
         return
     inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
     while not inflater.eof and (piece := file.read(2**14)):  # A piece inflates to 17 MB at most.
-        if (size := size + len(inflater.decompress(piece))) > MAX_FILE_BYTES:
+        size += len(inflater.decompress(piece))
+        if size > MAX_FILE_BYTES:
             raise ImageError(f"the file inflates beyond the limit of {MAX_FILE_BYTES:,} bytes")

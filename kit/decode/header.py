@@ -77,7 +77,8 @@ def _modality_lut(dataset: Dataset) -> Lut | None:
     items = dataset.get("ModalityLUTSequence")
     if not items or not any(items[0].get(keyword) for keyword in ("LUTDescriptor", "LUTData")):
         return None
-    if not (lut := read_lut(items[0], dataset)).entries:
+    lut = read_lut(items[0], dataset)
+    if not lut.entries:
         raise ImageError(f"{tag_name('ModalityLUTSequence')} is damaged")
     signed = dataset.get("PixelRepresentation") == 1  # Writers often get US and SS wrong here.
     first = (lut.first + 2**15) % 2**16 - 2**15 if signed else lut.first % 2**16

@@ -66,6 +66,8 @@ def _lut(item: Dataset, *, little_endian: bool) -> Lut:
     count, first, bits = item.LUTDescriptor
     count, entries = count % 2**16 or 2**16, item.LUTData
     if isinstance(entries, bytes):
-        packed = bits == 8 and len(entries) < 2 * count
-        entries = np.frombuffer(entries, "u1" if packed else "<u2" if little_endian else ">u2")
+        dtype = "<u2" if little_endian else ">u2"
+        if bits == 8 and len(entries) < 2 * count:
+            dtype = "u1"
+        entries = np.frombuffer(entries, dtype)
     return Lut(first=first, entries=np.asarray(entries[:count], np.uint16).reshape(count).tobytes())

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from markupsafe import Markup
 
 from kit.explore import markup
+from kit.explore.actions import ActionQueue
 from kit.explore.catalogue import LABELS, Row
 from kit.explore.settings import ExploreSettings
 from kit.explore.sources import open_sources
@@ -17,7 +18,6 @@ from kit.explore.views.models import ModelsView
 from kit.explore.views.pipeline import PipelineView
 from kit.explore.views.recipe import RecipeView
 from kit.explore.views.review import ReviewView
-from kit.explore.worker import Worker
 from kit.preprocess.recipe import Recipe
 from kit.settings.fields import reject_unknown
 from kit.system.errors import describe
@@ -37,7 +37,7 @@ class Explorer(widgets.VBox):
 
     def __init__(self, settings: ExploreSettings) -> None:
         self._sources = sources = open_sources(settings)
-        self._worker = Worker(self._draw, self._failed)
+        self._actions = ActionQueue(self._draw, self._failed)
         self._drawn: Row | None = None
         style = resources.files(__package__).joinpath("explorer.css").read_text("utf-8")
         notices = [Markup("<style>{}</style>").format(Markup(style))]
@@ -61,12 +61,12 @@ class Explorer(widgets.VBox):
 
     def wait(self) -> None:
         """Return when everything that was asked for is drawn."""
-        self._worker.wait()
+        self._actions.wait()
 
     def check(self) -> None:
         """Raise the first error that opening met. The widget shows them all."""
-        for error in self._sources.errors:
-            raise error
+        if self._sources.errors:
+            raise self._sources.errors[0]
 
     def __repr__(self) -> str:
         """What a viewer without widgets shows."""
@@ -74,8 +74,8 @@ class Explorer(widgets.VBox):
         return "\n".join([about, *map(str, self._sources.errors)])
 
     def _build(self, cache_mb: int) -> None:
-        worker = self._worker
-        self._state = state = State(self._sources, worker, cache_mb, self._show_status, self.show)
+        actions = self._actions
+        self._state = state = State(self._sources, actions, cache_mb, self._show_status, self.show)
         self._views = [view(state) for view in _VIEWS.values()]
         self._tabs = widgets.Tab([view.widget for view in self._views], titles=[*_VIEWS])
         self._steps = {by: widgets.Button(description=name) for name, by in _STEPS.items()}
@@ -85,10 +85,10 @@ class Explorer(widgets.VBox):
         bar = markup.box([*self._steps.values(), self._about, self._image], "toolbar")
         self.children += (bar, self._error, markup.box([self._tabs, self._busy], "tabs"))
         for by, button in self._steps.items():
-            worker.on_click(button, partial(state.step, by))
-        worker.watch(self._image, state.select)
-        worker.watch(self._tabs, lambda _: None, "selected_index")
-        worker.do(lambda: None)
+            actions.on_click(button, partial(state.step, by))
+        actions.watch(self._image, state.select)
+        actions.watch(self._tabs, lambda _: None, "selected_index")
+        actions.do(lambda: None)
 
     def _draw(self) -> None:
         state, at = self._state, self._state.position
@@ -110,7 +110,7 @@ class Explorer(widgets.VBox):
             self._show_status("")
 
     def _show_status(self, text: str) -> None:
-        self._busy.value = markup.join([text and f"{text}..."])
+        self._busy.value = markup.join([f"{text}..." if text else ""])
 
     def _failed(self, error: Exception | None) -> None:
         shown = Markup(self._error.value)
@@ -120,7 +120,8 @@ class Explorer(widgets.VBox):
 def _about(row: Row) -> Markup:
     case, result = row.case, row.result
     facts = [f"image {case.image_id}", row.projection, row.site and f"site {row.site}"]
-    facts += [] if row.label is None else [f"label {LABELS[row.label]}"]
+    if row.label is not None:
+        facts.append(f"label {LABELS[row.label]}")
     if result:
         facts.append(result.status if result.score is None else f"score {result.score:.3f}")
     why = f": {result.reason}" if result and result.reason else ""

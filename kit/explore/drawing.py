@@ -34,7 +34,7 @@ def moved(down: float, across: float, *parts: Markup) -> Markup:
 
 
 def mirrored(flip: bool, width: float, *parts: Markup) -> Markup:
-    turn = f"translate({width:g} 0) scale(-1 1)" * flip
+    turn = f"translate({width:g} 0) scale(-1 1)" if flip else ""
     return Markup('<g transform="{}">{}</g>').format(turn, join(parts))
 
 

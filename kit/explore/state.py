@@ -8,10 +8,10 @@ from cachetools import LRUCache, cached
 
 from kit.decode.voi import Window
 from kit.explore import reading
+from kit.explore.actions import ActionQueue
 from kit.explore.catalogue import Row
 from kit.explore.library import AbsentError, Library
 from kit.explore.sources import Sources
-from kit.explore.worker import Worker
 from kit.preprocess.recipe import Recipe, Windowing
 from kit.preprocess.stages import Stages, Windowed
 from kit.system.errors import ImageError
@@ -27,20 +27,20 @@ class View(Protocol):
 
 
 class State:
-    """Only the worker's thread touches it."""
+    """Only the thread of the action queue touches it."""
 
     def __init__(
         self,
         sources: Sources,
-        worker: Worker,
+        actions: ActionQueue,
         cache_mb: int,
         show_status: Callable[[str], None],
         show: Callable[[str], None],
     ) -> None:
         """`show_status` puts up a line of progress, and `show` brings up the view of that name."""
-        self.sources, self.worker = sources, worker
+        self.sources, self.actions = sources, actions
         self.show_status, self.show = show_status, show
-        self.library = Library(cache_mb, worker.checkpoint)
+        self.library = Library(cache_mb, actions.checkpoint)
         self.listed = sources.rows
         """Those that pass the filters, in the list's order."""
         self.row, self.recipe = sources.rows[0], sources.recipe

@@ -106,7 +106,9 @@ def _read(path: Path) -> Any:
 
 def _flatten(content: Any, where: str = "") -> Iterator[tuple[str, str, torch.Tensor]]:
     """For each tensor: the wrappers around it, its name inside them, and itself."""
-    for name, value in content.items() if isinstance(content, Mapping) else ():
+    if not isinstance(content, Mapping):
+        return
+    for name, value in content.items():
         if isinstance(value, torch.Tensor):
             yield where, str(name).replace("_orig_mod.", ""), value  # From torch.compile.
         else:
@@ -118,4 +120,7 @@ def _equal(first: Mapping[str, torch.Tensor], second: Mapping[str, torch.Tensor]
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    text = ", ".join(names[:3])
+    if len(names) > 3:
+        text += f" and {len(names) - 3} more"
+    return text

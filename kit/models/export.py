@@ -32,7 +32,8 @@ def export_member(
         expected = probe_score(run, recipe, f"member {member.name}")
     model = _trace(member, folder, recipe)
     if find_sigmoid:
-        if (kind := output_kind(model)) is None and 0 <= expected <= 1:
+        kind = output_kind(model)
+        if kind is None and 0 <= expected <= 1:
             raise InputError(
                 f"member {member.name}: its output could be a logit or a probability; "
                 "give --sigmoid or --no-sigmoid"
@@ -49,9 +50,10 @@ def export_member(
 def check_export(member: Member, path: Path, recipe: Recipe, expected: float) -> float:
     """Raise unless the graph gives the probe image `expected`. Returns the difference."""
     if not is_probability(expected):
+        remedy = "; for a logit, give --sigmoid" if math.isfinite(expected) else ""
         raise InputError(
             f"member {member.name} scores {expected:.4g} on the probe image, which is not a "
-            "probability" + "; for a logit, give --sigmoid" * math.isfinite(expected)
+            f"probability{remedy}"
         )
     with open_onnx(path, recipe, threads=0) as (run, _):
         score = probe_score(run, recipe, f"the graph of member {member.name}")

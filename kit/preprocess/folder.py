@@ -33,7 +33,8 @@ def agreed_recipe(source: Path, keys: Mapping[str, Any]) -> Recipe:
     """The recipe that `source` records, unless one of `keys` contradicts it."""
     recorded = read_recipe(source)
     wanted = from_json(Recipe, asdict(recorded) | dict(keys), "recipe")
-    for key, (given, value) in wanted.differences(recorded).items():
+    if differences := wanted.differences(recorded):
+        key, (given, value) = next(iter(differences.items()))
         has = "was prepared with" if source.is_dir() else "has"
         raise InputError(f"recipe.{key} is {given}, but {source} {has} {value}")
     return recorded

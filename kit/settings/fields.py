@@ -35,7 +35,8 @@ def duration(default: float, text: str, *, low: float = 0) -> Any:
 
 def _seconds(name: str, text: str) -> float | str:
     """A plain number is left as it is."""
-    if not re.search(r"[a-df-z:]", text := text.strip().lower()):
+    text = text.strip().lower()
+    if not re.search(r"[a-df-z:]", text):
         return text
     if not re.fullmatch(f"(?:{_TIME})+", text):
         raise InputError(f"{name} must be seconds, or a time such as 8.5h or 90m, got {text!r}")
@@ -92,8 +93,9 @@ def _several(name: str, value: Any, kind: type) -> tuple[Any, ...]:
     """A list, one value, or numbers as text with commas or spaces between them."""
     if isinstance(value, str) and kind is not str:
         value = re.split(r"[\s,]+", value.strip(" \t,[]()"))
-    many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    return tuple(convert(name, each, kind) for each in (value if many else [value]))
+    if not isinstance(value, Iterable) or isinstance(value, str | Mapping):
+        value = [value]
+    return tuple(convert(name, each, kind) for each in value)
 
 
 def _number(name: str, value: Any, kind: type) -> Any:
@@ -104,7 +106,8 @@ def _number(name: str, value: Any, kind: type) -> Any:
         except (ValueError, OverflowError):
             number = math.nan
     if not math.isfinite(number) or (kind is int and not number.is_integer()):
-        raise InputError(f"{name} must be a {'whole ' * (kind is int)}number, got {value!r}")
+        wanted = "a whole number" if kind is int else "a number"
+        raise InputError(f"{name} must be {wanted}, got {value!r}")
     return kind(number)
 
 

@@ -47,8 +47,10 @@ def exit_code(program: str, run: Callable[[], int]) -> int:
 def reject_unknown_arguments(unknown: Sequence[str], flags: Sequence[str]) -> None:
     if unknown:
         given = unknown[0].partition("=")[0]
-        hint = f"; did you mean {nearest(given, ['--help', *flags])}?" * given.startswith("-")
-        raise InputError(f"unknown argument {given}{hint}")
+        message = f"unknown argument {given}"
+        if given.startswith("-"):
+            message += f"; did you mean {nearest(given, ['--help', *flags])}?"
+        raise InputError(message)
 
 
 def flag(name: str) -> str:
@@ -59,13 +61,7 @@ def add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
     added = []
     for field in dataclasses.fields(owner):
         names = [name for name in (_SHORT_NAMES.get(field.name), flag(field.name)) if name]
-        has_default = field.default not in ("", None, ())
-        shown = (
-            field.default
-            if not isinstance(field.default, tuple)
-            else " ".join(map(str, field.default))
-        )
-        text = field.metadata["help"] + f" (default: {shown})" * has_default
+        text = _help(field)
         common: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
         kind = without_none(field.type)
         if kind is bool:
@@ -82,6 +78,15 @@ def add_flags(command: argparse.ArgumentParser, owner: type) -> list[str]:
     return added
 
 
+def _help(field: dataclasses.Field[Any]) -> str:
+    text, default = str(field.metadata["help"]), field.default
+    if default in ("", None, ()):
+        return text
+    if isinstance(default, tuple):
+        default = " ".join(map(str, default))
+    return f"{text} (default: {default})"
+
+
 def _shape(name: str, kind: Any) -> str:
     if name in ("time_budget", "hang_timeout"):
         return "TIME"
@@ -95,10 +100,7 @@ def converted(owner: type, given: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for field in (field for field in dataclasses.fields(owner) if field.name in given):
         value = given[field.name]
-        if field.type in (
-            tuple[float, ...],
-            tuple[int, ...],
-        ):  # So that commas work as well as spaces.
-            value = " ".join(value)
+        if field.type in (tuple[float, ...], tuple[int, ...]):
+            value = " ".join(value)  # So that commas work as well as spaces.
         values[field.name] = convert_field(owner, field, value, flag(field.name))
     return values

@@ -64,11 +64,13 @@ def test_every_name_comes_back_whatever_the_upload_did(bundle, form):
     bundle(python=[PYTHON])
     layouts = {"old": OLD, "renamed": (OLD[0], "other"), "in a folder": (NEW[0], f"{NEW[1]}/out")}
     dataset = attach(layouts.get(form, NEW))
-    for folder in [dataset / "packages", dataset / "models"] * (form == "zipped"):
-        shutil.make_archive(folder, "zip", folder)
-        shutil.rmtree(folder)
-    for path in list(dataset.glob("packages/*")) * (form == "flat"):
-        path.rename(dataset / path.name)
+    if form == "zipped":
+        for folder in (dataset / "packages", dataset / "models"):
+            shutil.make_archive(folder, "zip", folder)
+            shutil.rmtree(folder)
+    if form == "flat":
+        for path in list(dataset.glob("packages/*")):
+            path.rename(dataset / path.name)
     code, text = set_up("import codec; print(codec.VERSION); print(*mounted, sep='\\n')")
     assert code == 0, text
     version, data, models = text.splitlines()[-3:]

@@ -61,7 +61,7 @@ def test_the_images_decoder_is_never_relied_on_and_its_cupy_unless_asked(models)
 def test_only_the_members_files_and_their_current_engines_are_taken(models, tmp_path, caplog):
     models(GRAPH)
     ensemble = read_ensemble(tmp_path)
-    model = store._fingerprint(ensemble.members[0], tmp_path, ensemble.recipe)
+    model = store.fingerprint(ensemble.members[0], tmp_path, ensemble.recipe)
     good = f"m.v1-{model}.sm75.tensorrt-rtx-1_10_1.fp16.b8.engine"
     changes = [(model, "0" * 16), ("1_10_1", "1_9_1"), ("-rtx", ""), ("fp16", "fp32")]
     (tmp_path / "engines").mkdir()

@@ -30,7 +30,7 @@ def test_tags_and_markers_are_kaggles_not_this_machines(index, python, tag):
         for platform in (LINUX, "manylinux_2_39_x86_64", "manylinux_2_28_aarch64", "win_amd64"):
             index.add(wheel("codec", tag=f"{each}-{platform}", requires=requires))
     index.add(wheel("new"), wheel("codec", requires=requires))
-    extra = ["new-1.0-py3-none-any.whl"] * (python == "3.13")
+    extra = ["new-1.0-py3-none-any.whl"] if python == "3.13" else []
     assert names(index, "codec", python=python) == [f"codec-1.0-{tag}-{LINUX}.whl", *extra]
 
 

@@ -11,8 +11,8 @@ import pytest
 import kit
 from kit.cases.table import read_split
 from kit.explore import reading
+from kit.explore.actions import ActionQueue
 from kit.explore.library import Library
-from kit.explore.worker import Worker
 from kit.system.errors import ImageError
 from tests.builders import bad_files, breast, good_rows, write_data, write_dicom
 
@@ -162,12 +162,12 @@ def test_input_ends_a_drawing_and_none_of_it_is_lost():
     def draw():
         while len(done) < 50:
             begun.set()
-            worker.checkpoint()
+            actions.checkpoint()
 
-    worker = Worker(draw, errors.append)
-    worker.do(lambda: 1 / 0)
+    actions = ActionQueue(draw, errors.append)
+    actions.do(lambda: 1 / 0)
     begun.wait()
     for number in range(50):
-        worker.do(lambda number=number: done.append(number))
-    worker.wait()
+        actions.do(lambda number=number: done.append(number))
+    actions.wait()
     assert done == list(range(50)) and [type(e) for e in errors if e] == [ZeroDivisionError]

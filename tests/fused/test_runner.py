@@ -80,11 +80,11 @@ def test_members_of_one_network_keep_their_own_weights(opened, tmp_path):
 def test_the_doctor_tells_right_kernels_from_wrong_ones(tmp_path, monkeypatch):
     from kit.models.backends.fused import weights
 
-    assert "agrees" in doctor._fused(TORCH_FUSED, tmp_path)
+    assert "agrees" in doctor.try_fused(TORCH_FUSED, tmp_path)
     stem = weights.stem
     monkeypatch.setattr(weights, "stem", lambda *arguments: -stem(*arguments))
     with pytest.raises(UnavailableError, match="it scores"):
-        doctor._fused(TORCH_FUSED, tmp_path)
+        doctor.try_fused(TORCH_FUSED, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Which engine a member gets: given, prebuilt, cached or built now. Against the stand-in."""
 
+import itertools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,7 +33,8 @@ def upgrade(trt, version):
 def test_first_use_builds_with_progress_and_later_use_does_not(
     trt, load, models, monkeypatch, caplog
 ):
-    monkeypatch.setattr(builder, "_SECONDS_BETWEEN_LINES", 0)
+    slow_clock = SimpleNamespace(monotonic=itertools.count(step=60).__next__)
+    monkeypatch.setattr(builder, "time", slow_clock)
     assert load(models).runners == ON_TENSORRT
     lines = [line for line in caplog.messages if "m0" in line]
     assert "Building an engine for m0" in lines[0] and "step 2 of 2" in lines[2]
@@ -128,7 +131,7 @@ def test_a_foreign_engine_is_rebuilt_or_refused(trt, load, models, foreign):
 
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_engines_built_ahead_are_found(trt, load, models, tmp_path, elsewhere):
-    folder = str(tmp_path / "elsewhere") * elsewhere
+    folder = str(tmp_path / "elsewhere") if elsewhere else ""
     (built,) = build(models, output_dir=folder)
     assert built.path.name.endswith(".Tesla_T4.tensorrt-10_16_1_11.fp16.b8.engine")
     assert built.remark == "reproduces the probe score"

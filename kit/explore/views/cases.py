@@ -18,7 +18,7 @@ _PAGE = 100  # rows; the browser slows with many more
 class CasesView:
     def __init__(self, state: State) -> None:
         self._state, self._filter, rows = state, Filter(), state.sources.rows
-        worker, unscored = state.worker, all(row.score is None for row in rows)
+        actions, unscored = state.actions, all(row.score is None for row in rows)
         statuses = sorted({row.status for row in rows}) if state.sources.results else []
         controls = {
             "search": widgets.Text(description="Search", placeholder="patient or image id"),
@@ -35,15 +35,15 @@ class CasesView:
             ),
         }
         for name, control in controls.items():
-            worker.watch(control, partial(self._change, name))
+            actions.watch(control, partial(self._change, name))
         self._list = markup.styled(
             widgets.Select(description="Patient, image, view, + if positive, score"), "list"
         )
-        worker.watch(self._list, lambda row: state.select(row or state.row))
+        actions.watch(self._list, lambda row: state.select(row or state.row))
         self._count, self._hanging = markup.panel("caption"), Hanging(state)
         pages = {widgets.Button(description=f"{by:+}"): by for by in (-_PAGE, _PAGE)}
         for button, by in pages.items():
-            worker.on_click(button, partial(state.step, by))
+            actions.on_click(button, partial(state.step, by))
         footer = markup.box([self._count, *(pages if len(rows) > _PAGE else ())], "buttons")
         side = markup.box([self._list, footer], "column")
         body = markup.box([side, self._hanging.widget], "cases")
@@ -86,6 +86,8 @@ def _choice(name: str, values: list[str]) -> Any:
 
 def _line(row: Row, widths: list[int]) -> str:
     ids = [text.ljust(width) for text, width in zip(row.case.key, widths, strict=True)]
-    outcome = f"{row.score:.3f}" if row.score is not None else row.status * bool(row.result)
+    outcome = row.status if row.result else ""
+    if row.score is not None:
+        outcome = f"{row.score:.3f}"
     text = " ".join([*ids, row.projection.ljust(5), "+" if row.label else " ", outcome])
     return text.rstrip().replace(" ", "\N{NO-BREAK SPACE}")

@@ -18,7 +18,7 @@ _NARROWEST, _WIDEST = 0.5, 1.6
 
 
 @dataclass(frozen=True)
-class Figure:
+class SvgFigure:
     title: str
     shape: tuple[float, float]
     parts: tuple[Markup, ...]
@@ -39,7 +39,7 @@ class Figure:
         return drawing.scene(self.title, self.frame, *self.parts)
 
 
-def placed(stages: Stages) -> Figure:
+def placed(stages: Stages) -> SvgFigure:
     """The windowed image, flipped, with the crop and the profiles that found it."""
     placement, (height, width) = stages.placement, stages.windowed.grey.shape
     strip = round(_STRIP * max(height, width))
@@ -60,7 +60,7 @@ def placed(stages: Stages) -> Figure:
         shares = ", ".join(f"{each.threshold:.0%}" for each in profiles)
         keys |= {"profile": "profiles (square root)", "threshold": f"thresholds {shares}"}
     inside.append(drawing.rectangle("crop", placement.crop))
-    return Figure(
+    return SvgFigure(
         f"{'Flipped' if placement.flip else 'Not flipped'}, with its crop",
         (height + strip, width + strip) if profiles else (height, width),
         (drawing.mirrored(placement.flip, width, *inside), *beside),
@@ -75,10 +75,10 @@ def _curve(profile: Profile, strip: int) -> tuple[Any, Any, float]:
     return lines, room * np.sqrt(profile.strength[lines]), room * profile.threshold**0.5
 
 
-def model_input(stages: Stages) -> Figure:
+def model_input(stages: Stages) -> SvgFigure:
     height, width = stages.image.shape
     picture = drawing.bitmap(previews.reduced(stages.image), (height, width))
-    return Figure("Model input", (height, width), (picture,), f"{height} x {width}")
+    return SvgFigure("Model input", (height, width), (picture,), f"{height} x {width}")
 
 
 def histogram(counted: previews.Histogram, windowed: Windowed | None) -> Markup:
@@ -97,5 +97,6 @@ def histogram(counted: previews.Histogram, windowed: Windowed | None) -> Markup:
         ("Stored value", [f"{value:.5g}" for value in (low, (low + high) / 2, high)]),
         ("Grey level", ["0", "128", "255"]),
     )
-    keys = drawing.legend(counts="pixels (log scale)", window="the window's curve" * bool(windowed))
+    curve = "the window's curve" if windowed else ""
+    keys = drawing.legend(counts="pixels (log scale)", window=curve)
     return div("title", "Histogram") + chart + keys

@@ -29,7 +29,7 @@ class Gallery:
         self.widget = markup.box(self._tiles, "gallery")
         for place, button in enumerate(self._buttons):
             # The row is taken at the click: by the time it is handled, the page may have moved on.
-            button.on_click(lambda _, n=place: state.worker.do(partial(self._open, self._rows[n])))
+            button.on_click(lambda _, n=place: state.actions.do(partial(self._open, self._rows[n])))
         self.lay_out([], with_crop=False)
 
     def lay_out(self, rows: Sequence[Row], *, with_crop: bool) -> None:
@@ -51,7 +51,9 @@ class Gallery:
         reason = row.result.reason if row.result and row.status == "failed" else ""
         if isinstance(seen, ImageError):
             why = "The file is absent." if isinstance(seen, AbsentError) else str(seen)
-            picture, reason = markup.div("message", why), reason * (reason != why)
+            picture = markup.div("message", why)
+            if reason == why:
+                reason = ""
         elif with_crop:
             parts = drawing.bitmap(seen.whole, seen.shape), drawing.rectangle("crop", seen.crop)
             picture, reason = drawing.scene(name, seen.shape, *parts), "; ".join(seen.doubts)

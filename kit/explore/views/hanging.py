@@ -84,7 +84,7 @@ class Hanging:
         own = side_of(result.header.laterality)
         side = side or own
         shape, mirror = image.grey.shape, bool(side) and image.wall_is_right != (side == "R")
-        remarks = ["mirrored to hang"] * mirror
+        remarks = ["mirrored to hang"] if mirror else []
         if own not in ("", side):
             remarks.append(f"the file says {own}")
         return _Film(
@@ -116,14 +116,18 @@ class Hanging:
         content = markup.div("message", "Not in the table.")
         if row:
             film = self._films.get(row, _Film(message="Reading..."))
-            details = [row.case.image_id, *[f"one of {count}"] * (count > 1), *film.remarks]
+            details.append(row.case.image_id)
+            if count > 1:
+                details.append(f"one of {count}")
+            details += film.remarks
             content = markup.div("message", film.message)
             if film.picture:
                 down, across = (whole - own for whole, own in zip(frame, film.shape, strict=True))
-                picture = drawing.moved(down / 2, across * (side == "R"), Markup(film.picture))
+                left = across if side == "R" else 0
+                picture = drawing.moved(down / 2, left, Markup(film.picture))
                 content = drawing.scene(name, frame, picture, anchor=_ANCHORS[side])
         label = markup.div(
             "tag", markup.span("strong", name), markup.div("small", ", ".join(details))
         )
-        chosen = " chosen" * (row is self._state.row)
+        chosen = " chosen" if row is self._state.row else ""
         return markup.div(f"half side-{side}{chosen}", label, markup.div("film", content))

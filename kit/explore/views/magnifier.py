@@ -28,11 +28,11 @@ class Magnifier:
         title.value = "Magnifier, at full resolution"
         controls = markup.box([self._row, self._column, self._zoom], "fields")
         self.widget = markup.box([title, self.picture, controls, self._stretch], "column")
-        state.worker.watch(self.pad, self._clicked)
-        state.worker.watch(self._row, lambda row: self._move(row, self._column.value))
-        state.worker.watch(self._column, lambda column: self._move(self._row.value, column))
+        state.actions.watch(self.pad, self._clicked)
+        state.actions.watch(self._row, lambda row: self._move(row, self._column.value))
+        state.actions.watch(self._column, lambda column: self._move(self._row.value, column))
         for control in (self._zoom, self._stretch):
-            state.worker.watch(control, lambda _: None)
+            state.actions.watch(control, lambda _: None)
 
     def draw(self, windowed: Windowed) -> Box:
         """Returns the part that it shows."""

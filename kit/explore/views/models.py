@@ -10,7 +10,7 @@ from kit.explore import drawing, markup
 from kit.explore.catalogue import Row
 from kit.explore.state import State
 from kit.explore.views import magnifier
-from kit.explore.views.figures import Figure
+from kit.explore.views.figures import SvgFigure
 from kit.explore.views.scores import score_table
 from kit.explore.views.strip import FigureStrip
 from kit.models.ensemble import Ensemble
@@ -35,10 +35,10 @@ class ModelsView:
         self._table, self._notes, self._strip = markup.panel(), markup.panel(), FigureStrip(2)
         controls = markup.box([self._member, self._method, self._button], "fields")
         heat = markup.box([controls, self._strip.widget, self._notes], "column")
-        self.widget = markup.box([self._table, *[heat] * bool(ensemble)], "models")
+        self.widget = markup.box([self._table, heat] if ensemble else [self._table], "models")
         for control in (self._member, self._method):
-            state.worker.watch(control, lambda _: self._clear_heat())
-        state.worker.on_click(self._button, self._magnify)
+            state.actions.watch(control, lambda _: self._clear_heat())
+        state.actions.on_click(self._button, self._magnify)
 
     def clear(self) -> None:
         markup.blank(self._table)
@@ -83,7 +83,7 @@ class ModelsView:
         self._heat[key] = heat
 
     def _progress(self, text: str) -> None:
-        self._state.worker.checkpoint()
+        self._state.actions.checkpoint()
         self._state.show_status(text)
 
     def _show(self, heat: Heat, stages: Stages) -> None:
@@ -100,13 +100,13 @@ class ModelsView:
             parts.append(drawing.rectangle("lens", part))
             picture = drawing.bitmap(grey[part.slices], part.shape)
             place = drawing.legend(lens="peak at row {}, column {}".format(*stored.peak))
-            beside = [Figure("Around the peak", part.shape, (picture,), place)]
+            beside = [SvgFigure("Around the peak", part.shape, (picture,), place)]
         title = f"Heat map: {heat.method}"
         # The columns far from the crop have no heat, and would take the room of those that do.
         (height, width), crop = grey.shape, placement.crop
         left, right = max(0, crop.left - width // 8), min(width, crop.right + width // 8)
         whole = (drawing.moved(0, -left, *parts),)
-        figure = Figure(title, (height, right - left), whole, drawing.legend(**keys))
+        figure = SvgFigure(title, (height, right - left), whole, drawing.legend(**keys))
         self._strip.show([figure, *beside])
         note = "The map is scaled to its own peak, so even a low score has one."
         if not stored.peak:

@@ -3,7 +3,7 @@
 from kit.explore import drawing, markup
 from kit.explore.state import State
 from kit.explore.views import figures, remarks
-from kit.explore.views.figures import Figure
+from kit.explore.views.figures import SvgFigure
 from kit.explore.views.magnifier import Magnifier
 from kit.explore.views.strip import FigureStrip
 from kit.system.errors import ImageError
@@ -26,7 +26,7 @@ class PipelineView:
         state, decoded = self._state, self._state.decoded()
         shape, (low, high) = decoded.pixels.shape, decoded.histogram.values[[0, -1]]
         picture = drawing.bitmap(decoded.preview, shape)
-        stored = Figure("Stored", shape, (picture,), f"{low:g} is black, and {high:g} white")
+        stored = SvgFigure("Stored", shape, (picture,), f"{low:g} is black, and {high:g} white")
         facts = markup.table("facts", decoded.facts.items())
         self._header.value = markup.div("title", "Header") + facts
         try:
@@ -37,7 +37,7 @@ class PipelineView:
             self._histogram.value = figures.histogram(decoded.histogram, None)
             raise
         part = self._magnifier.draw(stages.windowed)
-        windowed = Figure(
+        windowed = SvgFigure(
             "Windowed, on trial" if state.trial else "Windowed",
             shape,
             (drawing.bitmap(stages.windowed.preview, shape), drawing.rectangle("lens", part)),

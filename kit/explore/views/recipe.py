@@ -21,7 +21,7 @@ from kit.system.errors import InputError
 
 class RecipeView:
     def __init__(self, state: State) -> None:
-        self._state, worker = state, state.worker
+        self._state, actions = state, state.actions
         self._controls = {field.name: _control(field) for field in dataclasses.fields(Recipe)}
         self._strip, self._trial = FigureStrip(2), TrialWindow(state)
         self._notes, self._histogram, self._saved = (markup.panel() for _ in range(3))
@@ -36,9 +36,9 @@ class RecipeView:
         self.widget = markup.box(columns, "recipe")
         self._use(state.recipe)
         for name, control in self._controls.items():
-            worker.watch(control, partial(self._change, name))
-        worker.on_click(save, self._save)
-        worker.on_click(reset, partial(self._use, state.recipe))
+            actions.watch(control, partial(self._change, name))
+        actions.on_click(save, self._save)
+        actions.on_click(reset, partial(self._use, state.recipe))
 
     def clear(self) -> None:
         markup.blank(*self._strip.panels, self._notes, self._histogram)
@@ -66,7 +66,8 @@ class RecipeView:
         self._saved.value = ""
         if not (name := self._file.value.strip()):
             raise InputError("Name a file to save the recipe in.")
-        save_recipe(path := Path(name).expanduser().absolute(), self._state.recipe)
+        path = Path(name).expanduser().absolute()
+        save_recipe(path, self._state.recipe)
         self._saved.value = markup.div(
             "banner good",
             "Saved, without the trial window." if self._state.trial else "Saved.",

@@ -10,15 +10,14 @@ from kit.preprocess.stages import Stages
 
 
 def about_stages(state: State, stages: Stages) -> Markup:
-    notes, doubtful = "; ".join(stages.notes), "; ".join(doubts(stages, state.row.case.hints))
-    return join(
-        [
-            recipe_warning(state),
-            banner("warning", "A trial window is on, which no recipe keeps." * bool(state.trial)),
-            banner("warning", doubtful and f"Doubtful crop: {doubtful}."),
-            banner("note", notes and f"Remark: {notes}."),
-        ]
-    )
+    banners = [recipe_warning(state)]
+    if state.trial:
+        banners.append(banner("warning", "A trial window is on, which no recipe keeps."))
+    if doubtful := doubts(stages, state.row.case.hints):
+        banners.append(banner("warning", f"Doubtful crop: {'; '.join(doubtful)}."))
+    if stages.notes:
+        banners.append(banner("note", f"Remark: {'; '.join(stages.notes)}."))
+    return join(banners)
 
 
 def recipe_warning(state: State) -> Markup:
@@ -33,5 +32,6 @@ def recipe_warning(state: State) -> Markup:
         pairs = state.recipe.differences(recipe).items()
         if changes := "; ".join(f"{key} {ours}, not {theirs}" for key, (ours, theirs) in pairs):
             sentences.append(f"This recipe differs from {whose}: {changes}.")
-    sentences += ["Scores and heat maps still use each member's own."] * bool(sentences)
+    if sentences:
+        sentences.append("Scores and heat maps still use each member's own.")
     return banner("warning", " ".join(sentences))

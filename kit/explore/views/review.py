@@ -21,13 +21,15 @@ FALSE_POSITIVES, FALSE_NEGATIVES = "False positives", "False negatives"
 
 class ReviewView:
     def __init__(self, state: State) -> None:
-        self._state, worker, self._page = state, state.worker, 0
+        self._state, actions, self._page = state, state.actions, 0
         self._scored = any(row.score is not None for row in state.sources.rows)
         self._tally: tuple[Sequence[Row], Tally, list[Row]] | None = None
         self._checked: dict[Row, str] = {}
         """For the files that have been looked at with `_recipe`, the gallery they belong in."""
         self._recipe = state.recipe
-        kinds = [HIGHEST, FALSE_POSITIVES, FALSE_NEGATIVES] * self._scored + [FAILED, DOUBTFUL]
+        kinds = [FAILED, DOUBTFUL]
+        if self._scored:
+            kinds = [HIGHEST, FALSE_POSITIVES, FALSE_NEGATIVES, *kinds]
         self._kind = widgets.Dropdown(description="Gallery", options=kinds)
         self._filtered = widgets.Checkbox(description="Apply the filters of Cases", indent=False)
         self._back, self._on = (widgets.Button(description=name) for name in ("Back", "More"))
@@ -37,9 +39,9 @@ class ReviewView:
         main = markup.box([controls, self._warning, self._count, self._gallery.widget], "column")
         self.widget = markup.box([self._threshold.widget, main], "review")
         for control in (self._kind, self._filtered):
-            worker.watch(control, lambda _: self._turn(-self._page))
-        worker.on_click(self._back, partial(self._turn, -1))
-        worker.on_click(self._on, partial(self._turn, 1))
+            actions.watch(control, lambda _: self._turn(-self._page))
+        actions.on_click(self._back, partial(self._turn, -1))
+        actions.on_click(self._on, partial(self._turn, 1))
 
     def clear(self) -> None:
         """Nothing here belongs to the image in view."""
@@ -94,9 +96,13 @@ class ReviewView:
                 said = time.monotonic()
                 state.show_status("Checking the files")
                 self._lay_out(found, account(left))
-            row, seen, left = waiting[-left], next(results), left - 1
-            checked[row] = FAILED if isinstance(seen, ImageError) else DOUBTFUL * bool(seen.doubts)
-            unread += checked[row] == FAILED
+            row, seen = waiting[-left], next(results)
+            left -= 1
+            if isinstance(seen, ImageError):
+                checked[row] = FAILED
+                unread += 1
+            else:
+                checked[row] = DOUBTFUL if seen.doubts else ""
             if checked[row] == kind:
                 found.append(row)
                 if row in self._lay_out(found, account(left)):
@@ -114,7 +120,7 @@ class ReviewView:
         self._page = min(self._page, max(0, len(rows) - 1) // PAGE)
         first = self._page * PAGE
         page = rows[first : first + PAGE]
-        shown = f"{first + 1:,} to {first + len(page):,} of " * (len(rows) > PAGE)
+        shown = f"{first + 1:,} to {first + len(page):,} of " if len(rows) > PAGE else ""
         self._count.value = f"{shown}{len(rows):,} {what}"
         self._back.disabled, self._on.disabled = not first, first + PAGE >= len(rows)
         self._gallery.lay_out(page, with_crop=self._kind.value == DOUBTFUL)

@@ -26,7 +26,9 @@ def score_table(ensemble: Ensemble, row: Row, now: Mapping[str, float] | None) -
             _number(member.threshold),
         ]
         line.append(_vote(member, score) if voting else f"{member.weight:g}")
-        lines.append(line + [_number(ran.get(member.name))] * bool(ran and now is not None))
+        if ran and now is not None:
+            line.append(_number(ran.get(member.name)))
+        lines.append(line)
     titles = ["Member", "", "Score", "Threshold", "Vote" if voting else "Weight", "Run"]
     parts = [_verdict(ensemble, scores), markup.table("scores", lines, titles[: len(lines[0])])]
     parts.append(markup.div("caption", ensemble.rules.describe(ensemble.members)))
@@ -57,7 +59,7 @@ def _bar(score: float | None, threshold: float | None) -> Markup:
     bar = Markup('<div class="kit-fill{}" style="width:{:.1%}"></div>')
     tick = Markup('<div class="kit-tick" style="left:{:.1%}"></div>')
     mark = "" if threshold is None else tick.format(threshold)
-    return markup.div("bar", bar.format(" kit-over" * over, score or 0), mark)
+    return markup.div("bar", bar.format(" kit-over" if over else "", score or 0), mark)
 
 
 def _vote(member: Member, score: float | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kit.explore import markup
-from kit.explore.views.figures import Figure
+from kit.explore.views.figures import SvgFigure
 
 
 class FigureStrip:
@@ -16,7 +16,7 @@ class FigureStrip:
             each.layout.grid_area = f"{1 + number // count} / {1 + number % count}"
         self.widget = markup.box(self.panels, "figures")
 
-    def show(self, figures: Sequence[Figure]) -> None:
+    def show(self, figures: Sequence[SvgFigure]) -> None:
         """Places that are left over stay empty, and as wide as the first."""
         count = len(self._pictures)
         aspects = [figure.aspect for figure in figures] + [figures[0].aspect] * count

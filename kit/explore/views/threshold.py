@@ -17,16 +17,15 @@ class ThresholdPanel:
         self._notes = run.notes if run else ()
         self._threshold = run.threshold if run else 0.5
         ruled = any(row.result and row.result.decision is not None for row in state.sources.rows)
-        self._by = widgets.Dropdown(
-            description="Decide by", options=[_RULES] * ruled + [_THRESHOLD]
-        )
+        choices = [_RULES, _THRESHOLD] if ruled else [_THRESHOLD]
+        self._by = widgets.Dropdown(description="Decide by", options=choices)
         self._slider = widgets.FloatSlider(
             self._threshold, description="Threshold", max=1, step=_STEP, readout_format=".3f"
         )
         self._figures = markup.panel()
         self.widget = markup.box([self._by, self._slider, self._figures], "column", "form")
-        state.worker.watch(self._by, lambda _: None)
-        state.worker.watch(self._slider, self._moved)
+        state.actions.watch(self._by, lambda _: None)
+        state.actions.watch(self._slider, self._moved)
 
     def draw(self, tally: Tally | None) -> Confusion | None:
         """Returns the decisions in force, if there are any to count."""
@@ -38,8 +37,10 @@ class ThresholdPanel:
         by_rules = self._by.value == _RULES and tally.submitted
         confusion = by_rules or tally.at(self._threshold)
         notes = [f"Labelled breasts: {len(tally.rows):,}."]
-        notes += [f"Left out, with no label: {tally.unlabelled:,}."] * bool(tally.unlabelled)
-        notes += [f"Counted as 0, with no score: {tally.unscored:,}."] * bool(tally.unscored)
+        if tally.unlabelled:
+            notes.append(f"Left out, with no label: {tally.unlabelled:,}.")
+        if tally.unscored:
+            notes.append(f"Counted as 0, with no score: {tally.unscored:,}.")
         self._figures.value = markup.join(
             [
                 _headline(confusion),

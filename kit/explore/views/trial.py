@@ -24,7 +24,7 @@ class TrialWindow:
         self._controls = self._center, self._width, self._function
         self.widget = markup.box([self._on, *self._controls], "column", "form")
         for control in (self._on, *self._controls):
-            state.worker.watch(control, self._changed)
+            state.actions.watch(control, self._changed)
         self._enable()
 
     def fit(self, decoded: Decoded) -> None:

@@ -14,7 +14,7 @@ from kit.models.graph.fold import fold_normalisation, fold_sigmoid, output_kind
 from kit.models.layout import Layout
 from kit.models.member import Member, check_normalisation
 from kit.models.pack.settings import PackSettings
-from kit.models.pack.sources import Source
+from kit.models.pack.sources import PackSource
 from kit.models.probe import probe_image, probe_score
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError
@@ -36,7 +36,7 @@ class Converted:
     warnings: list[str]
 
 
-def convert(source: Source, settings: PackSettings, recipe: Recipe, folder: Path) -> Converted:
+def convert(source: PackSource, settings: PackSettings, recipe: Recipe, folder: Path) -> Converted:
     """Write the member's files into `folder`."""
     member, files = source.member, source.files
     if "engine" in files:
@@ -50,7 +50,9 @@ def convert(source: Source, settings: PackSettings, recipe: Recipe, folder: Path
     return Converted(member, "an engine from pixels of 0 to 255 to probabilities", [_NO_FALLBACK])
 
 
-def _from_torch(source: Source, settings: PackSettings, recipe: Recipe, folder: Path) -> Converted:
+def _from_torch(
+    source: PackSource, settings: PackSettings, recipe: Recipe, folder: Path
+) -> Converted:
     import_torch()
     member, warnings = source.member, []
     if member.weights:
@@ -92,12 +94,15 @@ def _write_weights(
     stem = next((weights.state.get(n) for n, tensor in wanted.items() if tensor.ndim == 4), None)
     found = stem.shape[1] if stem is not None and stem.ndim == 4 else 1
     member = replace(member, channels=settings.channels or (3 if found == 3 else 1))
-    fill_network(network := create_network(member, recipe), member, weights.state, path)
+    network = create_network(member, recipe)
+    fill_network(network, member, weights.state, path)
     (folder / member.weights).write_bytes(save(network.state_dict()))
     return member, weights.left_out
 
 
-def _from_graph(source: Source, settings: PackSettings, recipe: Recipe, folder: Path) -> Converted:
+def _from_graph(
+    source: PackSource, settings: PackSettings, recipe: Recipe, folder: Path
+) -> Converted:
     member, path = source.member, source.files["onnx"]
     model = load_graph(path)
     layout = pin_layout(model, path, recipe)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kit.models.ensemble import FILE_NAME, VIEWS, Ensemble, own_recipe, read_ensemble
 from kit.models.pack.settings import PackSettings
-from kit.models.pack.sources import Source, plan_sources
+from kit.models.pack.sources import PackSource, plan_sources
 from kit.models.rules import RuleChanges, Rules
 from kit.preprocess.folder import agreed_recipe
 from kit.preprocess.recipe import Recipe
@@ -84,7 +84,7 @@ def _recipe(
 
 def _planned(
     folder: Path,
-    sources: list[Source],
+    sources: list[PackSource],
     recipe: Recipe,
     changes: RuleChanges,
     settings: PackSettings,
@@ -111,7 +111,9 @@ def _planned(
     )
 
 
-def _refuse_to_overwrite(folder: Path, sources: list[Source], replaced: Ensemble | None) -> None:
+def _refuse_to_overwrite(
+    folder: Path, sources: list[PackSource], replaced: Ensemble | None
+) -> None:
     ours = {name for m in (replaced.members if replaced else ()) for name in m.files.values()}
     given = [path for source in sources for path in source.files.values()]
     planned: set[str] = set()

@@ -17,14 +17,14 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class PackSource:
     files: dict[str, Path]
     """By the key of ensemble.json that each will have."""
     member: Member
     """As far as it is known before any file is read."""
 
 
-def plan_sources(settings: PackSettings) -> list[Source]:
+def plan_sources(settings: PackSettings) -> list[PackSource]:
     groups = _grouped([Path(name).expanduser() for name in settings.sources])
     names = _names(groups, settings.names)
     checkpoints = sum("weights" in files for files in groups)
@@ -39,10 +39,13 @@ def plan_sources(settings: PackSettings) -> list[Source]:
         stem = re.sub(r"[^\w.-]+", "_", name).lstrip(".")
         targets = {"onnx": f"{stem}.onnx"} if files.keys() != {"engine"} else {}
         for key, suffix in (("weights", "safetensors"), ("program", "pt2"), ("engine", "engine")):
-            targets |= {key: f"{stem}.{suffix}"} if key in files else {}
+            if key in files:
+                targets[key] = f"{stem}.{suffix}"
         network = next(networks) if "weights" in files else ""
         member = Member(name=name, network=network, **targets)  # type: ignore[arg-type]
-        sources.append(Source(files, replace(member, pool=settings.pool) if network else member))
+        sources.append(
+            PackSource(files, replace(member, pool=settings.pool) if network else member)
+        )
     return sources
 
 
@@ -57,9 +60,8 @@ def _grouped(paths: list[Path]) -> list[dict[str, Path]]:
         if (kind := _KINDS.get(path.suffix.lower())) is None:
             raise InputError(f"{path} is not a kind of model that is known: {', '.join(_KINDS)}")
         group = groups.setdefault(path.absolute().with_suffix(""), {})
-        if others := [
-            other for key, other in group.items() if (key == "engine") == (kind == "engine")
-        ]:
+        others = [other for key, other in group.items() if (key == "engine") == (kind == "engine")]
+        if others:
             raise InputError(
                 f"{others[0]} and {path} look like one model, which would count twice; give one. "
                 "A checkpoint or program is best, as its ONNX graph is made for you"

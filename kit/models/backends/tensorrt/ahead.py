@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kit.models.backends.tensorrt import store
 from kit.models.backends.tensorrt.builder import Build, build_engine
-from kit.models.backends.tensorrt.library import RTX, Library, choose, load_library
+from kit.models.backends.tensorrt.library import RTX, TensorRtLibrary, choose, load_library
 from kit.models.backends.tensorrt.provider import EngineProvider
 from kit.models.ensemble import Ensemble
 from kit.models.reference import reference_score
@@ -58,7 +58,7 @@ def build_all(ensemble: Ensemble, settings: EngineSettings) -> list[BuiltEngine]
         raise UnavailableError(f"{provider.refusal}. To build for a T4, give --for-gpu {T4}")
     output = Path(settings.output_dir or ensemble.folder / store.FOLDER).expanduser().absolute()
     make_output_folder(output)
-    chosen = " (the T4, as there is no GPU here)" * (not gpus and not settings.for_gpu)
+    chosen = "" if gpus or settings.for_gpu else " (the T4, as there is no GPU here)"
     _log.info(
         f"Building {precision} engines for {gpu}{chosen} with {library.name} {library.version}."
     )
@@ -92,7 +92,7 @@ def build_all(ensemble: Ensemble, settings: EngineSettings) -> list[BuiltEngine]
     return built
 
 
-def _target(settings: EngineSettings, *, has_gpu: bool) -> tuple[Library, str]:
+def _target(settings: EngineSettings, *, has_gpu: bool) -> tuple[TensorRtLibrary, str]:
     """The library, and the kind of GPU to build for, which is empty for this machine's."""
     name = re.sub(r"[\s_.]", "", settings.for_gpu).lower() or ("" if has_gpu else T4)
     if not name:

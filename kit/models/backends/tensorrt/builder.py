@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kit.models.backends.tensorrt.library import RTX, Library, TensorRtError, load_library
+from kit.models.backends.tensorrt.library import RTX, TensorRtError, TensorRtLibrary, load_library
 from kit.models.layout import Layout
 from kit.models.member import Member
 from kit.preprocess.recipe import Recipe
@@ -67,7 +67,9 @@ def _build_member(member: Member, folder: Path, recipe: Recipe, build: Build) ->
         raise UnavailableError(str(error)) from error
 
 
-def _compile(library: Library, graph: bytes, layout: Layout, build: Build, name: str) -> bytes:
+def _compile(
+    library: TensorRtLibrary, graph: bytes, layout: Layout, build: Build, name: str
+) -> bytes:
     trt, check = library.api, library.check
     builder = library.create(trt.Builder)
     # Types come from the graph. TensorRT 10 would otherwise choose them, and 11 cannot.

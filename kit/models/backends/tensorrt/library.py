@@ -27,7 +27,7 @@ def choose(backend: str) -> str:
     return RTX if backend == RTX else next(iter(installed()), "tensorrt")
 
 
-class Library:
+class TensorRtLibrary:
     def __init__(self, name: str) -> None:
         self.name = name
         self.api: Any = require(MODULES[name], REMEDY)
@@ -65,6 +65,6 @@ class Library:
 
 
 @functools.cache
-def load_library(name: str) -> Library:
+def load_library(name: str) -> TensorRtLibrary:
     """Once, because TensorRT keeps the first logger that it is given for the whole process."""
-    return Library(name)
+    return TensorRtLibrary(name)

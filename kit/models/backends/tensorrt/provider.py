@@ -13,7 +13,12 @@ from filelock import FileLock
 
 from kit.models.backends.tensorrt import store
 from kit.models.backends.tensorrt.builder import Build, build_engine
-from kit.models.backends.tensorrt.library import Library, TensorRtError, choose, load_library
+from kit.models.backends.tensorrt.library import (
+    TensorRtError,
+    TensorRtLibrary,
+    choose,
+    load_library,
+)
 from kit.models.backends.tensorrt.runner import TensorRtGpu
 from kit.models.backends.tensorrt.trial import TRIAL_RECIPE, write_trial
 from kit.models.member import Member
@@ -44,7 +49,7 @@ class EngineProvider:
         )
 
     @property
-    def library(self) -> Library:
+    def library(self) -> TensorRtLibrary:
         return load_library(self._build.library)
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.models.backends.tensorrt.library import Library
+from kit.models.backends.tensorrt.library import TensorRtLibrary
 from kit.models.layout import Layout, read_layout
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
@@ -23,7 +23,7 @@ class TensorRtGpu:
     They run in turn on that stream, so the memory of the largest serves them all.
     """
 
-    def __init__(self, library: Library, batch_size: int) -> None:
+    def __init__(self, library: TensorRtLibrary, batch_size: int) -> None:
         self._library, self._batch_size = library, batch_size
         self._cupy = cupy = require("cupy", GPU_REMEDY)
         self._stream = cupy.cuda.Stream(non_blocking=True)

@@ -40,7 +40,7 @@ class EngineKey:
 
 def engine_key(member: Member, folder: Path, recipe: Recipe, build: Build, gpu: str) -> EngineKey:
     return EngineKey(
-        model=_fingerprint(member, folder, recipe),
+        model=fingerprint(member, folder, recipe),
         gpu=gpu,
         library=f"{build.library}-{load_library(build.library).version}",
         precision=build.precision,
@@ -52,7 +52,7 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("mammo-kit") / FOLDER
 
 
-def _fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
+def fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
     """Of all that an engine is built from, and so the same on every machine."""
     from kit.models.graph.files import files_of
 
@@ -60,7 +60,8 @@ def _fingerprint(member: Member, folder: Path, recipe: Recipe) -> str:
     if not member.onnx:
         facts += [member.network, member.channels, member.pool, member.mean, member.std]
         facts += [member.sigmoid]
-    for path in files_of(folder / member.onnx) if member.onnx else [folder / member.for_torch]:
+    paths = files_of(folder / member.onnx) if member.onnx else [folder / member.for_torch]
+    for path in paths:
         with path.open("rb") as file:
             facts.append(hashlib.file_digest(file, "sha256").hexdigest())
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
@@ -94,7 +95,7 @@ def built_from(
 ) -> Iterator[tuple[Path, str]]:
     """The engines that `library` built from the member as it is now, each with its version."""
     matches = _engines_in(folder)
-    model = _fingerprint(member, ensemble.folder, ensemble.recipe_of(member)) if matches else ""
+    model = fingerprint(member, ensemble.folder, ensemble.recipe_of(member)) if matches else ""
     for match in matches:
         name, _, version = match["library"].rpartition("-")
         if (match["model"], name, match["precision"]) == (model, library, precision):

@@ -11,7 +11,7 @@ class Superseded(BaseException):
     """Ends a drawing that newer input has outdated. It must pass every `except Exception`."""
 
 
-class Worker:
+class ActionQueue:
     """Every action is carried out, in order. A drawing follows the last, and yields to the next."""
 
     def __init__(
@@ -19,13 +19,13 @@ class Worker:
     ) -> None:
         """`failed` gets each error, and None when new input makes the last one history."""
         self._draw, self._failed = draw, failed
-        self._actions = collections.deque[Callable[[], object]]()
+        self._waiting = collections.deque[Callable[[], object]]()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
     def do(self, action: Callable[[], object]) -> None:
         with self._lock:
-            self._actions.append(action)
+            self._waiting.append(action)
             if not self._thread:
                 self._thread = threading.Thread(target=self._work, daemon=True)
                 self._thread.start()
@@ -43,7 +43,7 @@ class Worker:
         button.on_click(lambda _: self.do(action))
 
     def checkpoint(self) -> None:
-        if self._actions:
+        if self._waiting:
             raise Superseded
 
     def wait(self) -> None:
@@ -53,11 +53,11 @@ class Worker:
     def _work(self) -> None:
         while True:
             self._failed(None)
-            while self._actions:
-                self._attempt(self._actions.popleft())
+            while self._waiting:
+                self._attempt(self._waiting.popleft())
             self._attempt(self._draw)
             with self._lock:
-                if not self._actions:
+                if not self._waiting:
                     self._thread = None
                     return
 
