@@ -11,7 +11,7 @@ from kit.bundle.image import DESCRIPTIONS, Pins, description_for, read_image
 from kit.bundle.installer import MANIFEST
 from kit.bundle.manifest import Manifest, read_manifest, store_files
 from kit.bundle.models import Models, collect
-from kit.bundle.rehearsal import check_rehearsal, rehearse
+from kit.bundle.rehearsal import check_rehearsal, rehearse, result_files
 from kit.bundle.settings import BundleSettings
 from kit.bundle.staging import staged
 from kit.bundle.submission import commands, write_generated
@@ -19,6 +19,7 @@ from kit.bundle.uv import Uv
 from kit.bundle.wheels import build_wheel, gather
 from kit.settings.flags import flag
 from kit.system.errors import InputError, RunError
+from kit.system.files import refuse_overwriting
 from kit.system.log import show, silenced
 
 _log = logging.getLogger(__name__)
@@ -62,6 +63,12 @@ def _build(out: Path, settings: BundleSettings) -> Manifest:
         if settings.model_dir:
             folder = stack.enter_context(demo.model_folder(settings.model_dir))
             models = collect(folder, settings)
+        inputs = [Path(name).expanduser() for name in settings.image]
+        if models:
+            inputs += models.files.values()
+        refuse_overwriting(inputs, out.rglob("*"))
+        if settings.verify:
+            refuse_overwriting(inputs, result_files(settings, settings.python))
         bundle = stack.enter_context(staged(out))
         manifest = _fill(bundle, settings, images, models)
         write_generated(bundle, manifest, settings.notebook_values)

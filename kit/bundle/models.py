@@ -61,7 +61,14 @@ def _check_runtime(members: tuple[Member, ...], settings: BundleSettings) -> Non
             raise InputError(f"only TensorRT can run {engines}; give another --runtime")
         _log.warning(f"WARNING: nothing else can run {engines} if TensorRT cannot load the engine.")
     graphs = ", ".join(m.name for m in members if m.onnx and not m.for_torch)
-    if graphs and settings.runtime != "cpu":
+    if graphs and settings.notebook_values.get("DEVICE") == "gpu":
+        if not settings.uses_tensorrt:
+            raise InputError(
+                f"with --runtime {settings.runtime} only the CPU can run {graphs}, which "
+                "DEVICE=gpu forbids; leave DEVICE out, or give --runtime tensorrt"
+            )
+        _log.warning(f"WARNING: with DEVICE=gpu, nothing else may run {graphs} if TensorRT fails.")
+    elif graphs and settings.runtime != "cpu":
         when = "If TensorRT fails," if settings.uses_tensorrt else "It is bundled, and"
         _log.warning(
             f"WARNING: PyTorch cannot run {graphs}, but ONNX Runtime can. {when} it runs on the "

@@ -30,7 +30,7 @@ from kit.preprocess.recipe import Recipe
 from kit.results.report import IMAGES, REPORT
 from kit.results.submission import FILE_NAME
 from kit.system.errors import InputError, RunError, UnavailableError
-from kit.system.files import make_output_folder
+from kit.system.files import make_output_folder, refuse_overwriting, write_together
 from kit.system.log import show
 
 _log = logging.getLogger(__name__)
@@ -51,6 +51,17 @@ def check_rehearsal(settings: BundleSettings) -> None:
         read_split(Path(settings.data).expanduser())
 
 
+def result_files(settings: BundleSettings, pythons: Sequence[str]) -> list[Path]:
+    """All that a rehearsal leaves behind."""
+    folders = [_results_folder(settings, pythons, python) for python in pythons]
+    return [folder / name for folder in folders for name in _RESULTS]
+
+
+def _results_folder(settings: BundleSettings, pythons: Sequence[str], python: str) -> Path:
+    folder = Path(settings.rehearsal_dir).expanduser()
+    return folder / python if len(pythons) > 1 else folder
+
+
 def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> None:
     """Raises RunError unless the notebook writes a valid submission under every Python."""
     manifest, uv = read_manifest(bundle), Uv(settings.index_url, settings.extra_index_url)
@@ -60,6 +71,8 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> 
             data = Path(scratch, "phantoms")
             demo.write_data(data)
         cases, arguments = read_split(data), []
+        sources = [data / "test.csv", *(case.path for case in cases)]
+        refuse_overwriting(sources, result_files(settings, pythons))
         kaggle_layout.copy_competition(data, cases, inputs / "competitions" / manifest.competition)
         kaggle_layout.upload(bundle, inputs / "datasets" / manifest.dataset)
         homes = {python: Path(scratch, python) for python in pythons}
@@ -73,9 +86,7 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> 
             _write_toy(toy, manifest.runtime, homes[pythons[0]] / "venv" / "bin" / "python")
         kaggle_layout.make_read_only(inputs)
         for python, home in homes.items():
-            results = Path(settings.rehearsal_dir).expanduser()
-            if len(pythons) > 1:
-                results /= python
+            results = _results_folder(settings, pythons, python)
             _run_notebook(bundle / NOTEBOOK, arguments, inputs, home, results)
             check_submission(results / FILE_NAME, cases)
             show(_verdict(results, python))
@@ -123,8 +134,6 @@ def _run_notebook(
     shutil.rmtree(working, ignore_errors=True)
     working.mkdir()
     make_output_folder(results)
-    for name in _RESULTS:
-        (results / name).unlink(missing_ok=True)
     environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
     environment |= {"HOME": str(home), "TMPDIR": str(home), "KIT_KAGGLE_ROOT": str(inputs.parent)}
     environment |= {"PATH": f"{programs}:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
@@ -145,12 +154,20 @@ def _run_notebook(
                 _log.info(f"  {line.rstrip()}")
         errors.seek(0)
         ending = "\n".join(errors.read().strip().splitlines()[-12:])
-    for path in filter(Path.exists, (working / name for name in _RESULTS)):
-        shutil.copyfile(path, results / path.name)
+    _keep_results(working, results)
     if process.returncode:
         raise RunError(f"the rehearsal failed; {results / 'out.ipynb'} shows where.\n{ending}")
     if kaggle_layout.snapshot(inputs) != before:
         raise RunError("the rehearsal wrote to its inputs, which are read-only on Kaggle")
+
+
+def _keep_results(working: Path, results: Path) -> None:
+    """No file of an earlier rehearsal stays beside them, where it could pass for this one's."""
+    written = [name for name in _RESULTS if (working / name).exists()]
+    write_together({results / name: (working / name).read_bytes() for name in written})
+    for name in _RESULTS:
+        if name not in written:
+            (results / name).unlink(missing_ok=True)
 
 
 def check_submission(path: Path, cases: Sequence[Case]) -> None:

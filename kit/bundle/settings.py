@@ -107,6 +107,8 @@ class BundleSettings:
                 raise InputError(f"--parameters cannot set {name}: it has no use on Kaggle")
         if values.get("MODEL_DIR") == demo.NAME:
             raise InputError("--parameters cannot choose the demo's models; give --models demo")
+        if values.get("DEVICE") == "gpu" and values.get("BACKEND") == "onnxruntime":
+            raise InputError("a bundle's ONNX Runtime is for the CPU, which DEVICE=gpu forbids")
         absent = {"tensorrt", "tensorrt-rtx"} - {self.runtime}
         absent |= {"dali"} - {self.decoder}
         if self.runtime == "cpu":

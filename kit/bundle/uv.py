@@ -1,5 +1,6 @@
 """Running uv, which resolves for another platform's markers and tags where pip cannot."""
 
+import errno
 import os
 import re
 import subprocess
@@ -20,18 +21,23 @@ class Uv:
     extra_indexes: tuple[str, ...] = ()
 
     def run(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
-        """Raises RunError with uv's own explanation."""
+        """Raises RunError with uv's own explanation, or OSError for a full disk."""
         indexes = ["--default-index", self.index] if self.index else []
         for url in self.extra_indexes:
             indexes += ["--index", url]
+        quiet = [] if arguments[0] == "build" else ["--quiet"]  # It would hide why a build fails.
         done = subprocess.run(
-            [find_uv_bin(), "--quiet", "--color", "never", *arguments, *indexes],
+            [find_uv_bin(), *quiet, "--color", "never", *arguments, *indexes],
             env={**os.environ, **(env or {})},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
         if done.returncode:
+            # No other version or index would help, so it must not pass for a package's fault.
+            for code in (errno.ENOSPC, errno.EDQUOT):
+                if os.strerror(code) in done.stderr:
+                    raise OSError(code, f"{os.strerror(code)}, for uv's cache or temporary files")
             raise RunError(without_passwords(done.stderr.strip()))
 
     def compile(

@@ -1,6 +1,7 @@
 """`kit doctor`: run every decoder and runner on generated input, each in a process of its own."""
 
 import platform
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -30,15 +31,24 @@ from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.child import call_in_child
 from kit.system.devices import visible_gpus
-from kit.system.errors import GPU_REMEDY, TORCH_REMEDY, KitError, UnavailableError, require
+from kit.system.errors import (
+    GPU_REMEDY,
+    TORCH_REMEDY,
+    KitError,
+    RunError,
+    UnavailableError,
+    require,
+)
 from kit.system.log import show
 from kit.system.version import VERSION
 
 _KINDS = [(codec, bits) for codec in CODECS for bits in (8, 10, 12, 14, 16)]
+_SCRATCH_MEGABYTES = 50
 
 
 def doctor() -> bool:
     """Print a line for each part. True if at least one decoder and one runner work."""
+    _check_scratch_space()
     gpus = visible_gpus()
     show(f"mammo-kit {VERSION}, Python {platform.python_version()}")
     names = ", ".join(gpu.name for gpu in gpus) or "none visible"
@@ -67,6 +77,15 @@ def doctor() -> bool:
                 verdict = f"unavailable  {error}"
             show(f"{role:<8} {name:<17} {verdict}")
     return {"decoder", "runner"} <= working
+
+
+def _check_scratch_space() -> None:
+    """On a full disk every trial would fail, and sound parts would be called unavailable."""
+    folder = tempfile.gettempdir()
+    if shutil.disk_usage(folder).free < _SCRATCH_MEGABYTES * 10**6:
+        raise RunError(
+            f"the trials need {_SCRATCH_MEGABYTES} MB in {folder}; free some space, or set TMPDIR"
+        )
 
 
 def _exact(results: dict[tuple[str, int], bool]) -> str:

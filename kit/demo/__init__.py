@@ -7,11 +7,12 @@ from pathlib import Path
 
 from kit.demo.phantoms import write_data
 from kit.models.ensemble import FILE_NAME
-from kit.system.errors import InputError
-from kit.system.files import make_output_folder
+from kit.system.errors import InputError, RunError
+from kit.system.files import make_output_folder, write_together
 
 NAME = "demo"
 _MARKER = "DEMO.txt"
+_MARKER_TEXT = b"Generated phantoms and toy models, written by kit demo."
 
 __all__ = ["NAME", "model_folder", "write_data", "write_demo"]
 
@@ -20,17 +21,27 @@ def write_demo(folder: Path) -> None:
     """Write a data folder, with the demo's model folder inside it as `models`."""
     from kit.demo.detectors import write_models
 
-    taken = [
-        name
-        for name in ("test.csv", "truth.csv", "test_images", "models")
-        if (folder / name).exists()
-    ]
-    if taken and not (folder / _MARKER).exists():
+    names = ("test.csv", "truth.csv", "test_images", "models", _MARKER)
+    taken = [name for name in names if (folder / name).exists()]
+    marker = folder / _MARKER
+    is_demo = marker.is_file() and marker.read_bytes().strip() == _MARKER_TEXT
+    if taken and not is_demo:
         raise InputError(f"{folder} already has {taken[0]}, and is not a demo; choose a new folder")
     make_output_folder(folder)
-    (folder / _MARKER).write_text("Generated phantoms and toy models, written by kit demo.\n")
-    write_data(folder)
-    write_models(folder / "models")
+    # First and alone, so that a folder where the rest fails is still known as a demo.
+    write_together({marker: _MARKER_TEXT + b"\n"})
+    try:
+        with tempfile.TemporaryDirectory(prefix=".demo-", dir=folder) as name:
+            staging = Path(name)
+            write_data(staging)
+            write_models(staging / "models")
+            written = [path for path in staging.rglob("*") if path.is_file()]
+            files = {folder / path.relative_to(staging): path.read_bytes() for path in written}
+        for path in files:
+            path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(f"cannot write the demo to {folder}: {error.strerror}") from error
+    write_together(files)
 
 
 @contextmanager

@@ -98,8 +98,10 @@ def test_a_build_that_was_killed_while_swapping_is_undone(bundle):
 
 
 def test_nothing_of_the_users_is_lost(bundle):
-    with pytest.raises(InputError, match="not part of a bundle"):
+    with pytest.raises(InputError, match="would replace an input"):
         bundle(output_dir="models")
+    with pytest.raises(InputError, match="not part of a bundle"):
+        bundle(model_dir="", output_dir="models")
     OUT.mkdir()
     (OUT / "README.md").write_text("mine")
     bundle()
@@ -109,6 +111,15 @@ def test_nothing_of_the_users_is_lost(bundle):
     (OUT / "models" / "best.pth").touch()
     with pytest.raises(InputError, match=r"best\.pth is not part of a bundle"):
         bundle()
+
+
+def test_no_input_is_replaced(bundle):
+    bundle()
+    with pytest.raises(InputError, match="would replace an input"):
+        bundle(model_dir="out/models")
+    Path("images.csv").write_text("numpy,2.1.3")
+    with pytest.raises(InputError, match=r"images\.csv would replace an input"):
+        bundle(image=["images.csv"], verify=True, rehearsal_dir=".")
 
 
 def test_verify_alone_rehearses_the_bundle_that_is_there(bundle, monkeypatch):
@@ -142,6 +153,7 @@ def test_a_manifest_from_a_later_release_is_named(bundle):
         ({"parameters": ["DATA_DIR="]}, "cannot set DATA_DIR"),
         ({"parameters": ["MODEL_DIR=demo"]}, "demo's models"),
         ({"parameters": ["BACKEND=tensorrt"]}, "leaves out"),
+        ({"parameters": ["BACKEND=onnxruntime", "DEVICE=gpu"]}, "DEVICE=gpu forbids"),
     ],
 )
 def test_bad_flags_are_refused(flags, message):

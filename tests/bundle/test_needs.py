@@ -80,6 +80,7 @@ def test_only_the_members_files_and_their_current_engines_are_taken(models, tmp_
         ({"engine": "m.engine"}, {}, "only TensorRT can run m"),
         (GRAPH, {"keys": {"recipe": SMALL | {"crop": "boxes"}}}, "hidden test set has none"),
         (GRAPH, {"parameters": ["BACKEND=torch"]}, "cannot run member m"),
+        (GRAPH, {"parameters": ["DEVICE=gpu"]}, "only the CPU can run m"),
         (GRAPH, {"runtime": "tensorrt", "engine_dir": "nowhere"}, "has no engines"),
     ],
 )

@@ -70,6 +70,13 @@ def test_a_source_that_compiles_gives_way_to_a_version_with_a_wheel(index):
     assert names(index, "codec") == ["codec-1.0-py3-none-any.whl"]
 
 
+def test_a_full_disk_does_not_pass_for_a_source_that_cannot_be_built(index, monkeypatch):
+    monkeypatch.setattr("tests.bundle.index.BACKEND", "raise OSError('No space left on device')")
+    index.add(source("codec", "2.0"), wheel("codec", "1.0"))
+    with pytest.raises(OSError, match="No space left on device"):
+        names(index, "codec")
+
+
 def test_downloads_are_reused_unless_they_have_been_damaged(index):
     name, content = wheel("codec")
     index.add((name, content))

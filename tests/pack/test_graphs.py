@@ -6,11 +6,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 import kit
 from kit.models.ensemble import read_ensemble
 from kit.models.pack import convert
-from tests.builders import good_rows, read_csv, write_data, write_onnx, write_text_onnx
+from tests.builders import (
+    good_rows,
+    read_csv,
+    write_data,
+    write_onnx,
+    write_text_onnx,
+)
+from tests.full_disk import disk_full_beyond
 
 IMAGES = [np.random.default_rng(n).integers(0, 80 * n, (96, 64), np.uint8) for n in (1, 2, 3)]
 MEANS = np.mean(IMAGES, axis=(1, 2)) / 255
@@ -101,11 +109,35 @@ def test_a_folder_changes_only_when_asked_and_when_all_is_well(pack, tmp_path):
         ("a.onnx", "give --add or --replace"),
         ("a.onnx --add", "the name 'a' is used twice"),
         ("a.onnx bad.onnx --replace", "bad.onnx takes ['n', 1, 50, 64], but"),
-        ("models/a.onnx --replace", "would overwrite"),
+        ("models/a.onnx --replace", "would replace an input"),
     ]:
         assert message in pack(arguments, code=2) and contents("models") == before
     pack("a.onnx --replace")
     assert contents("models")["a.onnx"] != before["a.onnx"]
+
+
+def test_new_models_never_stand_beside_an_old_ensemble(pack, tmp_path):
+    write_onnx(tmp_path / "a.onnx")
+    pack("a.onnx")
+    before = contents("models")
+    size = write_onnx(tmp_path / "a.onnx", gain=1 / 300).stat().st_size
+    assert size + 50 < len(before["ensemble.json"])
+    with disk_full_beyond(size + 50):
+        printed = pack("a.onnx --replace", code=1)
+    assert "File too large" in printed and contents("models") == before
+
+
+def test_the_weights_beside_a_graph_are_inputs_too(pack, tmp_path):
+    model = onnx.load(write_onnx(tmp_path / "c.onnx"))
+    for tensor in model.graph.initializer:  # Only raw data can lie outside a graph.
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
+    pack("c.onnx --names a")
+    Path("models/a.onnx").unlink()
+    outside = {"save_as_external_data": True, "location": "a.onnx", "size_threshold": 0}
+    onnx.save(model, "models/source.onnx", **outside)
+    before = contents("models")
+    assert "would replace an input" in pack("models/source.onnx --names a --replace", code=2)
+    assert contents("models") == before
 
 
 @pytest.mark.parametrize(

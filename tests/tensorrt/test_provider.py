@@ -155,6 +155,15 @@ def test_engines_built_ahead_go_stale(trt, load, models, change, reason):
     assert "was rebuilt" in panel.notes[0] and reason in panel.notes[0]
 
 
+def test_an_engine_that_the_ensemble_names_is_not_built_over(trt, models):
+    (built,) = build(models)
+    entry = {"name": "m0", "threshold": 0.5, "onnx": "mean.onnx"}
+    write_ensemble(models, [entry | {"engine": f"engines/{built.path.name}"}])
+    with pytest.raises(kit.KitError, match="would replace an input"):
+        build(models)
+    assert len(trt.STATE.builds) == 1
+
+
 def test_a_refusal_costs_one_trial_and_one_note(trt, load, tmp_path):
     trt.STATE.fails = "Builder.build_serialized_network"
     panel = load(write_mean_models(tmp_path))

@@ -13,8 +13,8 @@ from kit.models.pack.sources import PackSource, plan_sources
 from kit.models.rules import RuleChanges, Rules
 from kit.preprocess.folder import agreed_recipe
 from kit.preprocess.recipe import Recipe
-from kit.system.errors import InputError
-from kit.system.files import make_output_folder
+from kit.system.errors import InputError, RunError
+from kit.system.files import make_output_folder, refuse_overwriting, write_together
 from kit.system.log import show, silenced
 
 _log = logging.getLogger(__name__)
@@ -35,8 +35,6 @@ def pack(
 def _pack(
     settings: PackSettings, recipe: Recipe | Mapping[str, Any] | None, rules: RuleChanges
 ) -> Ensemble:
-    from kit.models.pack.convert import convert
-
     folder, sources = Path(settings.output_dir).expanduser().absolute(), plan_sources(settings)
     earlier = _earlier(folder, settings)
     base = earlier if settings.add else None
@@ -44,20 +42,38 @@ def _pack(
     ensemble = _planned(folder, sources, recipe, rules, settings, base)
     _refuse_to_overwrite(folder, sources, earlier if settings.replace else None)
     make_output_folder(folder)
-    members, first = list(ensemble.members), len(ensemble.members) - len(sources)
     _log.info(f"Recipe: {', '.join(f'{key} {value}' for key, value in asdict(recipe).items())}.")
-    with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as staging:
-        for index, source in enumerate(sources, first):
-            done = convert(replace(source, member=members[index]), settings, recipe, Path(staging))
-            members[index] = done.member
-            _log.info(f"{done.member.name}: {done.summary}.")
-            for warning in done.warnings:
-                _log.warning(f"WARNING: {done.member.name} {warning}.")
-        ensemble = replace(ensemble, members=tuple(members))
-        for path in Path(staging).iterdir():
-            path.replace(folder / path.name)
-    ensemble.write()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as staging:
+            ensemble = _convert_all(ensemble, sources, settings, recipe, Path(staging))
+            files = {folder / path.name: path.read_bytes() for path in Path(staging).iterdir()}
+    except OSError as error:
+        raise RunError(f"{error}. Any earlier models in {folder} are unchanged.") from error
+    write_together(files)
+    members = ensemble.members
     show(f"{ensemble.rules.describe(members)}\nWrote {len(members)} member(s) to {folder}")
+    return ensemble
+
+
+def _convert_all(
+    ensemble: Ensemble,
+    sources: list[PackSource],
+    settings: PackSettings,
+    recipe: Recipe,
+    staging: Path,
+) -> Ensemble:
+    """Write the new members, which are the ensemble's last, and ensemble.json into `staging`."""
+    from kit.models.pack.convert import convert
+
+    members = list(ensemble.members)
+    for index, source in enumerate(sources, len(members) - len(sources)):
+        done = convert(replace(source, member=members[index]), settings, recipe, staging)
+        members[index] = done.member
+        _log.info(f"{done.member.name}: {done.summary}.")
+        for warning in done.warnings:
+            _log.warning(f"WARNING: {done.member.name} {warning}.")
+    ensemble = replace(ensemble, members=tuple(members))
+    replace(ensemble, folder=staging).write()
     return ensemble
 
 
@@ -114,13 +130,23 @@ def _planned(
 def _refuse_to_overwrite(
     folder: Path, sources: list[PackSource], replaced: Ensemble | None
 ) -> None:
-    ours = {name for m in (replaced.members if replaced else ()) for name in m.files.values()}
-    given = [path for source in sources for path in source.files.values()]
+    """Only the files of an ensemble that is being replaced may go, and none that is a source."""
+    from kit.models.graph.files import files_of
+
+    inputs: list[Path] = []
+    for source in sources:
+        for kind, path in source.files.items():
+            inputs += files_of(path) if kind == "onnx" else [path]
+    names = [name for source in sources for name in source.member.files.values()]
+    refuse_overwriting(inputs, [folder / name for name in (*names, FILE_NAME)])
+    replaceable: set[str] = set()
+    if replaced:
+        replaceable = {name for member in replaced.members for name in member.files.values()}
     planned: set[str] = set()
-    for name in (name for source in sources for name in source.member.files.values()):
+    for name in names:
         path = folder / name
         if name.lower() in planned:
             raise InputError(f"two members would both be written to {path}; give other --names")
-        if path.exists() and (name not in ours or any(map(path.samefile, given))):
+        if path.exists() and name not in replaceable:
             raise InputError(f"packing would overwrite {path}; give another --out or --names")
         planned.add(name.lower())

@@ -16,7 +16,7 @@ from kit.settings import EngineBackend, Precision, Settings
 from kit.settings.fields import normalise, option
 from kit.system.devices import visible_gpus
 from kit.system.errors import InputError, RunError, UnavailableError
-from kit.system.files import make_output_folder, write_atomically
+from kit.system.files import make_output_folder, refuse_overwriting, write_atomically
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +57,12 @@ def build_all(ensemble: Ensemble, settings: EngineSettings) -> list[BuiltEngine]
     if not for_gpu and provider.refusal:
         raise UnavailableError(f"{provider.refusal}. To build for a T4, give --for-gpu {T4}")
     output = Path(settings.output_dir or ensemble.folder / store.FOLDER).expanduser().absolute()
+    paths = {}
+    for member in ensemble.members:
+        if not member.only_engine:
+            key = store.engine_key(member, ensemble.folder, ensemble.recipe_of(member), build, gpu)
+            paths[member.name] = output / key.file_name(member.name)
+    refuse_overwriting(ensemble.files(), paths.values())
     make_output_folder(output)
     chosen = "" if gpus or settings.for_gpu else " (the T4, as there is no GPU here)"
     _log.info(
@@ -69,8 +75,7 @@ def build_all(ensemble: Ensemble, settings: EngineSettings) -> list[BuiltEngine]
             built.append(BuiltEngine(member=member.name, remark="it has only an engine already"))
             _log.info(f"{member.name}: {built[-1].remark}")
             continue
-        key = store.engine_key(member, ensemble.folder, recipe, build, gpu)
-        path, remark = output / key.file_name(member.name), "not run; checked on first use"
+        path, remark = paths[member.name], "not run; checked on first use"
         try:
             content = build_engine(member, ensemble.folder, recipe, build)
             if not for_gpu:
@@ -79,9 +84,12 @@ def build_all(ensemble: Ensemble, settings: EngineSettings) -> list[BuiltEngine]
                 remark = "reproduces the probe score"
         except UnavailableError as error:
             failures.append(f"{member.name}: {error}")
-            _log.info(f"{member.name}: failed")
+            _log.warning(f"{member.name}: failed")
             continue
-        write_atomically(path, content)
+        try:
+            write_atomically(path, content)
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {error.strerror}") from error
         seconds = time.monotonic() - start
         built.append(BuiltEngine(member=member.name, path=path, seconds=seconds, remark=remark))
         _log.info(
