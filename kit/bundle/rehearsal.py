@@ -71,7 +71,7 @@ def rehearse(bundle: Path, pythons: Sequence[str], settings: BundleSettings) -> 
             data = Path(scratch, "phantoms")
             demo.write_data(data)
         cases, arguments = read_split(data), []
-        sources = [data / "test.csv", *(case.path for case in cases)]
+        sources = [str(data / "test.csv"), *(case.path for case in cases)]
         refuse_overwriting(sources, result_files(settings, pythons))
         kaggle_layout.copy_competition(data, cases, inputs / "competitions" / manifest.competition)
         kaggle_layout.upload(bundle, inputs / "datasets" / manifest.dataset)
@@ -145,12 +145,14 @@ def _run_notebook(
         _log.info(f"Rehearsal: running {notebook.name}")
     before = kaggle_layout.snapshot(inputs)
     papermill = [str(programs / "python"), "-m", "papermill", str(notebook.absolute()), "out.ipynb"]
-    papermill += ["--no-progress-bar", "--stdout-file", "/dev/stdout", *arguments]
+    papermill += ["--stdout-file", "/dev/stdout", "--stderr-file", "/dev/stdout"]  # The cells'.
+    papermill += ["--no-progress-bar", *arguments]
     with (home / "errors.log").open("w+", errors="replace") as errors:
         command = [*isolated, *papermill]
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": errors, "errors": "replace"}
         with subprocess.Popen(command, cwd=working, env=environment, **pipes) as process:
-            for line in process.stdout or ():
+            assert process.stdout is not None
+            for line in process.stdout:
                 _log.info(f"  {line.rstrip()}")
         errors.seek(0)
         ending = "\n".join(errors.read().strip().splitlines()[-12:])

@@ -25,9 +25,9 @@ _SHAPES = dict.fromkeys(("boxes", "files", "sources", "image", "config", "labels
 
 def exit_code(program: str, run: Callable[[], int]) -> int:
     """What `run` returns; 2 for bad input, and 1 for any other failure."""
+    mend_streams()  # First, since reconfiguring flushes.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Ids may not fit the console's encoding.
-    mend_streams()
     try:
         return run()
     except KitError as error:

@@ -67,7 +67,7 @@ def test_repeated_and_other_views_hang_when_chosen(user, tmp_path):
     rows = "".join(f"7,{image},{view}\n" for image, view in views.items())
     (tmp_path / "train.csv").write_text(f"patient_id,image_id,laterality,view\n{rows}")
     for image in views:
-        side = "L" * (image != "e")
+        side = "" if image == "e" else "L"
         write_dicom(tmp_path / f"train_images/7/{image}.dcm", breast(), ImageLaterality=side)
     shown = user(tmp_path)
     assert "L CC a, one of 2" in shown.text and "L AT" not in shown.text

@@ -19,6 +19,7 @@ from kit.preprocess.folder import read_recipe
 from kit.preprocess.stages import Windowed
 from kit.train.config_file import read_config
 from tests.builders import SMALL, breast, write_data, write_dicom, write_mean_models
+from tests.full_disk import disk_full_beyond
 
 CHANGES = {"height": 200, "width": 150, "crop": "otsu", "clahe": True, "equalize": True}
 CHANGES |= {"image_format": "png", "flip": "none", "window_index": 1, "window": "none"}
@@ -101,6 +102,14 @@ def test_saving_replaces_nothing_else(user, file, tmp_path, name, message):
     before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
     assert message in user(".").open("Recipe").set("File", name).click("Save recipe").text
     assert before == {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+
+
+def test_a_full_disk_leaves_the_saved_recipe(user, file, tmp_path):
+    shown = user(".").open("Recipe").set("File", "r.json").click("Save recipe").set("height", 64)
+    with disk_full_beyond(20):
+        shown.click("Save recipe")
+    assert "cannot write" in shown.text and "Saved" not in shown.text
+    assert read_recipe(tmp_path / "r.json") == kit.Recipe()
 
 
 def test_a_box_that_does_not_fit_takes_the_pictures_away(user, file, tmp_path):

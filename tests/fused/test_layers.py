@@ -84,7 +84,8 @@ def test_every_shape_of_block(kernels):
         channels = inputs_of(block)
         # Emulation is slow, so there only narrow blocks get several tiles.
         sizes = [(3, 2)] if device == "cpu" else [(1, 1), (3, 2), (37, 50), (64, 33)]
-        sizes += [(19, 22), (18, 17)] * (channels <= 24 or not hasattr(block, "conv_pwl"))
+        if channels <= 24 or not hasattr(block, "conv_pwl"):
+            sizes += [(19, 22), (18, 17)]
         reference = filled(block)
         fused = Block(launch, copy.deepcopy(reference)[0].to(device))
         for size in sizes:

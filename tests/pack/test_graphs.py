@@ -1,6 +1,8 @@
 """Packing ONNX files and engines, and the folder that results. None of it needs PyTorch."""
 
+import io
 import json
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +127,15 @@ def test_new_models_never_stand_beside_an_old_ensemble(pack, tmp_path):
     with disk_full_beyond(size + 50):
         printed = pack("a.onnx --replace", code=1)
     assert "File too large" in printed and contents("models") == before
+
+
+def test_closed_streams_do_not_stop_it(pack, tmp_path):
+    write_onnx(tmp_path / "a.onnx")
+    closed = io.StringIO()
+    closed.close()
+    with redirect_stdout(closed), redirect_stderr(closed):
+        pack("a.onnx")
+    assert contents("models").keys() == {"a.onnx", "ensemble.json"}
 
 
 def test_the_weights_beside_a_graph_are_inputs_too(pack, tmp_path):
