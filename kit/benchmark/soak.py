@@ -22,6 +22,7 @@ from kit.results.submission import FILE_NAME
 from kit.settings.flags import exit_code
 from kit.system.errors import InputError, RunError
 from kit.system.files import STATE_FOLDER
+from kit.system.log import show
 
 _KILLED_AT = 0.4
 _REPORTS = 10
@@ -60,7 +61,7 @@ def write_corpus(sources: Sequence[str], folder: Path, count: int) -> dict[str, 
 
 
 def watch(command: Sequence[str], out: Path, count: int, kill_at: float) -> None:
-    """Print the peak memory in each tenth of the images."""
+    """Show the peak memory in each tenth of the images."""
     with MemoryWatch(watch_gpus=True) as memory, subprocess.Popen(command) as process:
         tenths, start = _REPORTS * _journalled(out) // count, time.monotonic()
         while (running := process.poll() is None) or tenths < _REPORTS:
@@ -69,10 +70,9 @@ def watch(command: Sequence[str], out: Path, count: int, kill_at: float) -> None
             if _REPORTS * done // count > tenths or not running:
                 tenths = _REPORTS * done // count if running else _REPORTS
                 peaks = memory.take_peaks()
-                print(
-                    f"\nAfter {time.monotonic() - start:.0f} s, {done:,} images: host "
-                    f"{peaks['host_gb']:.2f} GB, GPU {peaks['gpu_gb'] or 0:.2f} GB",
-                    flush=True,
+                show(
+                    f"After {time.monotonic() - start:.0f} s, {done:,} images: host "
+                    f"{peaks['host_gb']:.2f} GB, GPU {peaks['gpu_gb'] or 0:.2f} GB"
                 )
             if done >= kill_at:
                 process.kill()
@@ -92,7 +92,8 @@ def check(out: Path, kinds: dict[str, str]) -> None:
         fates[kind if kind in _DAMAGE else "whole", outcome.status] += 1
         if kind not in _DAMAGE:
             scores[kind].add(tuple(outcome.scores.items()))
-    print(*(f"{n:,} {kind}: {status}" for (kind, status), n in sorted(fates.items())), sep="\n")
+    for (kind, status), count in sorted(fates.items()):
+        show(f"{count:,} {kind}: {status}")
     breasts = read_table(out / FILE_NAME, ["prediction_id"]).column("prediction_id")
     checks = {
         "every image has one row": [case.image_id for case, _ in rows] == [*kinds],
@@ -101,7 +102,8 @@ def check(out: Path, kinds: dict[str, str]) -> None:
         "links to one file have the same scores": all(len(each) == 1 for each in scores.values()),
         "nothing was scored twice": _journalled(out) == sum(o.status == "scored" for _, o in rows),
     }
-    print(*(f"{'Yes' if held else 'NO'}: {name}" for name, held in checks.items()), sep="\n")
+    for name, held in checks.items():
+        show(f"{'Yes' if held else 'NO'}: {name}")
     if not all(checks.values()):
         raise RunError("a check failed")
 
@@ -119,7 +121,7 @@ def main() -> int:
     places = map(str, (data, "--models", given.models, "--out", out))
     command = [sys.executable, "-m", "kit", "infer", *places, *flags]
     watch(command, out, given.images, kill_at=_KILLED_AT * given.images)
-    print(f"\nKilled with {_journalled(out):,} images in the journal.", flush=True)
+    show(f"Killed with {_journalled(out):,} images in the journal.")
     time.sleep(3)  # For its GPU memory to go, so that the next figures start from nothing.
     watch(command, out, given.images, kill_at=float("inf"))
     check(out, kinds)

@@ -3,7 +3,8 @@
 import os
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kit.system.errors import InputError
@@ -43,6 +44,10 @@ class Case:
     """Its breast. In an archive, a file that is no mammogram has none."""
     hints: Hints = Hints()
     origin: Origin | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The other cells of its row, by title. Results carry them."""
+    row: int = field(default=0, compare=False)
+    """Its position in the table."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -29,7 +29,9 @@ class Table:
 
     def find(self, column: str) -> int | None:
         """A column's position. Case and spacing count only where two titles differ by them."""
-        found = [n for n, title in enumerate(self.titles) if _plain(title) == _plain(column)]
+        found = [
+            n for n, title in enumerate(self.titles) if plain_title(title) == plain_title(column)
+        ]
         if len(found) > 1:
             found = [n for n in found if self.titles[n] == column] or found
         if len(found) > 1:
@@ -91,13 +93,15 @@ def _find_header(
             enumerate(lines[:_HEADER_WITHIN], 1), _SEPARATORS
         )
     ]
-    wanted = {*map(_plain, (*columns, *likely))}
+    wanted = {*map(plain_title, (*columns, *likely))}
     if not readings:
         raise InputError(f"{path} is empty; it needs the columns {', '.join(columns or likely)}")
     number, separator, titles = max(
-        readings, key=lambda found: len({*map(_plain, found[2])} & wanted)
+        readings, key=lambda found: len({*map(plain_title, found[2])} & wanted)
     )
-    if missing := [column for column in columns if _plain(column) not in map(_plain, titles)]:
+    if missing := [
+        column for column in columns if plain_title(column) not in map(plain_title, titles)
+    ]:
         raise InputError(
             f"{path} has no column {', '.join(missing)}; "
             f"line {number} reads {lines[number - 1].strip()[:200]!r}"
@@ -110,7 +114,7 @@ def _titles(line: str, separator: str) -> list[str]:
     return [title.strip() for title in titles]
 
 
-def _plain(title: str) -> str:
+def plain_title(title: str) -> str:
     return re.sub(r"[\s-]+", "_", title.strip().lower())
 
 
@@ -138,6 +142,11 @@ def read_number(text: str, where: str) -> float:
 def escape(cell: Any) -> Any:
     """Keep a spreadsheet from reading text as a formula. `unescape` undoes it exactly."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def escape_text(cell: Any) -> Any:
+    """As `escape`, for a cell that came from a table as text: a negative number stays one."""
+    return cell if isinstance(cell, str) and _DECIMAL.fullmatch(cell) else escape(cell)
 
 
 def unescape(cell: str) -> str:

@@ -1,19 +1,21 @@
 """From what a user points at to cases: a table if there is one, and the headers if not."""
 
+import logging
 import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from kit.cases.case import IMAGE_COLUMNS, SCORING_COLUMNS, Case
 from kit.cases.csv_files import read_table
 from kit.cases.headers import identify, with_unique_ids
 from kit.cases.listing import listed_in, walk
-from kit.cases.table import cases_in, choose_split, read_split, table_of
+from kit.cases.table import choose_split, read_split, table_cases, table_of
 from kit.system.errors import InputError
-from kit.system.old_child import Say
 
+_log = logging.getLogger(__name__)
 _READERS = 8  # They wait for the disk or the network, not for a core.
 
 
@@ -23,24 +25,29 @@ def find_cases(
     scoring: bool,
     split: str = "auto",
     output: Path | None = None,
-    say: Say = str,
+    needs_breasts: bool = True,
 ) -> list[Case]:
-    """`sources` are folders, images, lists of either, or one table. `output` is left out."""
-    columns, first = SCORING_COLUMNS if scoring else IMAGE_COLUMNS, sources[0]
+    """`sources` are folders, images, lists of either, or one table. `output` is left out.
+
+    For `scoring`, only mammograms count, and a table must give each a breast if `needs_breasts`.
+    """
+    first, breasts = sources[0], scoring and needs_breasts
     for source in sources:
         if not os.path.lexists(source):
             raise InputError(f"{source} does not exist")
     if len(sources) == 1 and first.is_dir() and (has_table(first) or split != "auto"):
-        if scoring and not table_of(first, "test").exists():
-            raise InputError(
-                f"{first} has train.csv but no test.csv; to score the training images by their "
-                f"headers, name {first / 'train_images'}"
-            )
-        return read_split(first, "test" if scoring else choose_split(first, split), columns)
-    if len(sources) == 1 and _is_table(first):
+        if scoring and split == "auto":
+            split = "test"
+            if not table_of(first, split).exists():
+                raise InputError(
+                    f"{first} has train.csv but no test.csv; to score the training images, name "
+                    f"{table_of(first, 'train')}, or {first / 'train_images'} to go by headers"
+                )
+        return read_split(first, choose_split(first, split), scoring=breasts)
+    if len(sources) == 1 and is_table(first):
         images = first.absolute().with_name(f"{first.stem}_images")
-        return cases_in(read_table(first, columns), images, columns)
-    return read_archive(sources, scoring=scoring, output=output, say=say)
+        return table_cases(read_table(first, IMAGE_COLUMNS), images, scoring=breasts)
+    return read_archive(sources, scoring=scoring, output=output)
 
 
 def has_table(folder: Path) -> bool:
@@ -48,26 +55,48 @@ def has_table(folder: Path) -> bool:
 
 
 def read_archive(
-    sources: Sequence[Path], *, scoring: bool, output: Path | None = None, say: Say = str
+    sources: Sequence[Path], *, scoring: bool, output: Path | None = None
 ) -> list[Case]:
     """One case for every file, be it only to say why it is skipped."""
     named = [path for source in sources for path in _expanded(source)]
     files = walk(named, output)
-    where = str(sources[0]) + f" and {len(sources) - 1:,} more" * (len(sources) > 1)
+    where = str(sources[0])
+    if len(sources) > 1:
+        where += f" and {len(sources) - 1:,} more"
     if not files:
         raise InputError(f"there are no files in {where}")
-    say(f"No table of images, so the headers of {len(files):,} file(s) in {where} will serve.")
+    _log.info(
+        f"No table of images, so the headers of {len(files):,} file(s) in {where} will serve."
+    )
     # What is wrong with a file goes into its row.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_READERS) as readers:
         found = [*readers.map(lambda file: identify(file, scoring=scoring), files)]
     cases = [case for case in found if case]
     if not cases:
         raise InputError(f"{where} holds only the results of earlier runs")
-    return with_unique_ids(cases)
+    return [_with_header_columns(case, row) for row, case in enumerate(with_unique_ids(cases))]
+
+
+def _with_header_columns(case: Case, row: int) -> Case:
+    assert case.origin is not None
+    columns = {
+        "study_id": case.origin.study_id,
+        "laterality": case.hints.laterality,
+        "view": case.view,
+        "path": case.path,
+    }
+    return replace(case, columns=columns, row=row)
+
+
+def listing_files(sources: Sequence[Path]) -> list[Path]:
+    """The sources themselves, and the tables that those which are folders may have."""
+    folders = [source for source in sources if source.is_dir()]
+    tables = [table_of(folder, split) for folder in folders for split in ("test", "train")]
+    return [*sources, *tables]
 
 
 def _expanded(source: Path) -> list[Path]:
-    if _is_table(source):
+    if is_table(source):
         raise InputError(f"{source} is a table of images, so it must be given alone")
     if source.name.upper() == "DICOMDIR" and source.is_file():
         return [source.parent]
@@ -75,7 +104,7 @@ def _expanded(source: Path) -> list[Path]:
     return listed_in(source) if is_list else [source]
 
 
-def _is_table(path: Path) -> bool:
+def is_table(path: Path) -> bool:
     """A CSV file is a table if it says anything about its images, and else a list of them."""
     if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
         return False

@@ -1,17 +1,18 @@
 """The table of images: test.csv or train.csv."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from kit.cases.case import (
     IMAGE_COLUMNS,
-    SCORING_COLUMNS,
     Case,
     Hints,
     check_file_name,
     code,
     path_in,
 )
+from kit.cases.columns import require_breasts, with_columns
 from kit.cases.csv_files import Table, read_table, unformatted_id
 from kit.system.errors import InputError
 
@@ -23,6 +24,16 @@ def choose_split(folder: Path, split: str = "auto") -> str:
     return "train" if has_train and ((folder / "train_images").is_dir() or not has_test) else "test"
 
 
+def split_of(sources: Sequence[Path], split: str) -> str:
+    """Which table of a data folder is read for scoring. It is auto if there is no such folder."""
+    is_folder = len(sources) == 1 and sources[0].is_dir()
+    if split != "auto" and not is_folder:
+        raise InputError(f"split is {split}, which needs one data folder with {split}.csv")
+    if split != "auto" or not is_folder:
+        return split
+    return next((each for each in ("test", "train") if table_of(sources[0], each).is_file()), split)
+
+
 def table_of(folder: Path, split: str) -> Path:
     """In whatever letter case it was saved."""
     if (path := folder / f"{split}.csv").exists():
@@ -30,11 +41,17 @@ def table_of(folder: Path, split: str) -> Path:
     return next((each for each in folder.glob("*.*") if each.name.lower() == path.name), path)
 
 
-def read_split(
-    folder: Path, split: str = "test", columns: tuple[str, ...] = SCORING_COLUMNS
-) -> list[Case]:
+def read_split(folder: Path, split: str = "test", *, scoring: bool = True) -> list[Case]:
     """The rows of `<split>.csv`, whose files are `<split>_images/<patient_id>/<image_id>.dcm`."""
-    return cases_in(*open_table(folder, split, columns), columns)
+    return table_cases(*open_table(folder, split, IMAGE_COLUMNS), scoring=scoring)
+
+
+def table_cases(table: Table, images: Path, *, scoring: bool, repeats: bool = False) -> list[Case]:
+    """With all that the table says of them. For `scoring`, each must have a breast."""
+    cases = with_columns(cases_in(table, images, IMAGE_COLUMNS, repeats=repeats), table)
+    if scoring:
+        require_breasts(cases, table)
+    return cases
 
 
 def open_table(folder: Path, split: str, columns: tuple[str, ...]) -> tuple[Table, Path]:
@@ -46,9 +63,17 @@ def open_table(folder: Path, split: str, columns: tuple[str, ...]) -> tuple[Tabl
 
 
 def cases_in(
-    table: Table, images: Path, columns: tuple[str, ...], suffix: str = "dcm"
+    table: Table,
+    images: Path,
+    columns: tuple[str, ...],
+    suffix: str = "dcm",
+    *,
+    repeats: bool = False,
 ) -> list[Case]:
-    """One for each row of the table, in its order. A column `path` names its original file."""
+    """One for each row of the table, in its order. A column `path` names its original file.
+
+    `columns` must not be empty. With `repeats`, an image may have several rows.
+    """
     cases, folder = [], str(images)
     seen: dict[tuple[str, str], str] = {}
     coded = cache(code)  # A table has few views and sides, and tens of thousands of rows.
@@ -68,7 +93,7 @@ def cases_in(
                 cells |= {k: unformatted_id(cells[k], f"{where}: {k}") for k in IMAGE_COLUMNS}
         path = path_in(table.path.parent, named, where) if named else _path(folder, cells, suffix)
         case = Case(path=path, view=view, hints=hints, origin=None, **cells)
-        if seen.setdefault(case.key, where) != where:
+        if seen.setdefault(case.key, where) != where and not repeats:
             raise InputError(
                 f"{where}: image_id {case.image_id} of patient_id {case.patient_id} "
                 f"is a duplicate of line {seen[case.key].split()[-1]}"

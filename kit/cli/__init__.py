@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kit import demo, train
+from kit.cli.cases import write_cases
 from kit.models.backends.tensorrt.ahead import EngineSettings
 from kit.models.pack.folder import pack
 from kit.models.pack.settings import PackSettings
@@ -15,14 +16,16 @@ from kit.preprocess.recipe import Recipe
 from kit.results.rescoring import RescoreSettings, rescore
 from kit.run import api
 from kit.run.engines import build_engines
-from kit.settings import BenchSettings, PrepareSettings, Settings
+from kit.settings import BenchSettings, CasesSettings, PrepareSettings, Settings
 from kit.settings.flags import add_flags, converted, exit_code, flag, reject_unknown_arguments
 from kit.system.errors import InputError
+from kit.system.log import show
 from kit.system.version import VERSION
 
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "infer": ("score a data folder or an archive into submission.csv", (Settings,)),
     "prepare": ("write model inputs to a folder, for training", (PrepareSettings, Recipe)),
+    "cases": ("write the table of images that the kit finds", (CasesSettings,)),
     "train": ("train folds into a model folder", (train.TrainSettings,)),
     "evaluate": ("report on out-of-fold scores, or on a run's results", (train.EvaluateSettings,)),
     "predict": ("score a test set with a training's folds", (train.PredictSettings,)),
@@ -35,7 +38,7 @@ _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "doctor": ("try every decoder and runner, and say how to get the rest", ()),
 }
 # The field that a command also takes with no flag, and what its help calls it.
-_POSITIONAL = dict.fromkeys(("infer", "prepare", "bench"), ("data_dir", "DATA")) | {
+_POSITIONAL = dict.fromkeys(("infer", "prepare", "cases", "bench"), ("data_dir", "DATA")) | {
     **dict.fromkeys(("train", "predict"), ("config", "CONFIG")),
     **dict.fromkeys(("evaluate", "export"), ("sources", "SOURCE")),
     "pack": ("sources", "FILE"),
@@ -53,6 +56,8 @@ def _run(command: str, values: list[Any]) -> int:
         api.infer(*values)
     elif command == "prepare":
         api.prepare(*values)
+    elif command == "cases":
+        write_cases(*values)
     elif command in ("train", "evaluate", "predict", "export"):
         getattr(train, command)(*values)
     elif command == "pack":
@@ -66,16 +71,18 @@ def _run(command: str, values: list[Any]) -> int:
 
         bench(*values)
     elif command == "demo":
-        demo.write_demo(folder := values[0])
-        score = ["kit", "infer", folder, "--models", folder / "models", "--out", folder / "results"]
-        print(
-            f"Wrote demo phantoms and toy models. Score them with:\n{shlex.join(map(str, score))}"
-        )
+        _write_demo(*values)
     else:
         from kit.cli.doctor import doctor
 
         return 0 if doctor() else 1
     return 0
+
+
+def _write_demo(folder: Path) -> None:
+    demo.write_demo(folder)
+    command = ["kit", "infer", folder, "--models", folder / "models", "--out", folder / "results"]
+    show(f"Wrote demo phantoms and toy models. Score them with:\n{shlex.join(map(str, command))}")
 
 
 def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
@@ -90,10 +97,8 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, list[Any]]:
         flags[name] = [each for owner in owners for each in add_flags(command, owner)]
         if owners:
             field, shown = _POSITIONAL[name]
-            count, same = (
-                "*" if field in ("sources", "data_dir") else "?",
-                f"the same as {flag(field)}",
-            )
+            count = "*" if field in ("sources", "data_dir") else "?"
+            same = f"the same as {flag(field)}"
             command.add_argument("first", nargs=count, metavar=shown, help=same)
         elif name == "demo":
             command.add_argument("folder", type=Path, metavar="DIR")

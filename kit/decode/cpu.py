@@ -1,14 +1,13 @@
 """Decoding on the CPU, with pydicom or dicomsdl."""
 
-import functools
 import os
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.pixels.decoders.base import Decoder
-from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
+from pydicom.uid import JPEGTransferSyntaxes
 
+from kit.decode.backends import dicomsdl, pydicom
 from kit.decode.codestream import END
 from kit.decode.dicom import Dicom, ImageFile, read_image
 from kit.decode.png import Png, decode_png
@@ -24,45 +23,17 @@ def read_pixels(path: str | os.PathLike[str]) -> NDArray[Any]:
 
 
 def decode(file: ImageFile, decoder: str = "pydicom") -> tuple[NDArray[Any], str]:
-    """The stored values, and the decoder that gave them.
-
-    dicomsdl gets plain lossless streams only. On others it can give wrong values or end the
-    process, so they go to pydicom.
-    """
+    """The stored values, and the decoder that gave them. What dicomsdl declines goes to pydicom."""
     if isinstance(file, Png):
         return decode_png(file), "png"
-    if decoder == "dicomsdl" and not file.plain:
+    if decoder == "dicomsdl" and not dicomsdl.can_decode(file):
         decoder = "pydicom"
     try:
-        pixels = _dicomsdl(file) if decoder == "dicomsdl" else _pydicom(file)
+        pixels = dicomsdl.decode(file) if decoder == "dicomsdl" else pydicom.decode(file)
     except Exception as error:
         raise ImageError(f"{decoder} cannot decode it ({describe(error)})") from error
     _check_scan(file, pixels)
     return pixels, decoder
-
-
-def _dicomsdl(dicom: Dicom) -> NDArray[Any]:
-    return require("dicomsdl").open_memory(dicom.content).pixelData(storedvalue=True)
-
-
-def _pydicom(dicom: Dicom) -> NDArray[Any]:
-    syntax = dicom.dataset.file_meta.TransferSyntaxUID
-    # In a compressed stream, values above Bits Stored are real. Elsewhere those bits are spare.
-    keep_high_bits = syntax.is_compressed and syntax != RLELossless and not dicom.header.signed
-    options: dict[str, Any] = {"correct_unused_bits": False} if keep_high_bits else {}
-    pixels, _ = _pydicom_decoder(syntax).as_array(dicom.dataset, index=0, raw=True, **options)
-    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
-
-
-@functools.cache
-def _pydicom_decoder(syntax: UID) -> Decoder:
-    """A decoder of our own, so that pixels do not depend on which plugins are installed."""
-    from kit.decode.backends import imagecodecs_plugin
-
-    decoder = Decoder(syntax)
-    if imagecodecs_plugin.is_available(syntax):
-        decoder.add_plugin("imagecodecs", (imagecodecs_plugin.__name__, "decode_frame"))
-    return decoder
 
 
 def _check_scan(dicom: Dicom, pixels: NDArray[Any]) -> None:

@@ -23,7 +23,7 @@ from kit.decode.cpu import read_pixels
 from kit.decode.encoded import Encoded
 from kit.decode.header import Header
 from kit.decode.survey import Surveyor
-from kit.system.devices import is_out_of_memory
+from kit.system.devices import cuda_is_broken, is_out_of_memory
 from kit.system.errors import GPU_REMEDY, ImageError, UnavailableError, describe, require
 
 GPU_DECODERS = ("nvimgcodec", "dali")
@@ -101,6 +101,18 @@ class GpuDecoder:
         with self._lane():
             self._attempt([file.data for file in files])
         self._cupy.cuda.Device().synchronize()
+
+    def close(self) -> None:
+        """Hand the library's memory, and what the pools keep for later batches, back to the GPU."""
+        del self._backend
+        if cuda_is_broken():
+            return
+        runtime = self._cupy.cuda.runtime
+        pool = runtime.deviceGetMemPool(0)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, 0)
+        self._cupy.cuda.Device().synchronize()
+        runtime.memPoolTrimTo(pool, 0)
+        self._cupy.get_default_memory_pool().free_all_blocks()
 
     @contextmanager
     def _lane(self) -> Iterator[None]:

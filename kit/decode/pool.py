@@ -1,21 +1,21 @@
+"""Decoding on the CPU in child processes, so that a file which crashes a decoder fails alone."""
+
 from collections.abc import Callable
 from typing import Any
 
-import cv2
-
+from kit.system.child_pool import ChildPool
 from kit.system.errors import ImageError, describe
-from kit.system.old_child import ChildPool
 
 
 def decoding_pool(
-    size: int, failed: Callable[[str], Any], patience: float | None = None
+    size: int, failed: Callable[[str], Any] = ImageError, patience: float | None = None
 ) -> ChildPool:
     """`failed` makes a file's result from the reason that it has none."""
 
     def died(ending: str) -> Any:
         return failed(f"set aside: two processes died or hung decoding it ({ending})")
 
-    return ChildPool(size, _one_thread, died, patience)
+    return ChildPool(size, died=died, patience=patience)
 
 
 def attempt(reader: Callable[..., Any], *arguments: Any) -> Any:
@@ -24,7 +24,3 @@ def attempt(reader: Callable[..., Any], *arguments: Any) -> Any:
         return reader(*arguments)
     except Exception as error:
         return ImageError(describe(error))
-
-
-def _one_thread() -> None:
-    cv2.setNumThreads(1)

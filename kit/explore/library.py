@@ -16,8 +16,8 @@ from loky import cpu_count
 
 from kit.cases.case import Case
 from kit.decode.pool import attempt, decoding_pool
+from kit.system.child_pool import ChildPool
 from kit.system.errors import ImageError
-from kit.system.old_child import ChildPool
 from kit.system.overlap import begun_early
 
 T = TypeVar("T")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -30,6 +29,7 @@ class Ensemble:
     members: tuple[Member, ...]
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
     views: tuple[str, ...] = VIEWS
+    """The views that it scores. An empty tuple means every view."""
     tta: Tta = "none"
     rules: Rules = dataclasses.field(default_factory=Rules)
     demo: bool = False
@@ -49,12 +49,14 @@ class Ensemble:
         """Those that a member uses, each once."""
         return tuple(dict.fromkeys(map(self.recipe_of, self.members)))
 
+    def with_recipe(self, recipe: Recipe) -> "Ensemble":
+        """Every member takes this recipe in place of its own."""
+        members = tuple(replace(member, recipe=None) for member in self.members)
+        return replace(self, members=members, recipe=recipe)
+
     def only(self, names: Collection[str]) -> "Ensemble":
-        """Those members alone. `min_votes` keeps its share, rounded up."""
-        members, rules = tuple(m for m in self.members if m.name in names), self.rules
-        if rules.min_votes:
-            votes = math.ceil(rules.min_votes * len(members) / len(self.members))
-            rules = replace(rules, min_votes=votes)
+        members = tuple(member for member in self.members if member.name in names)
+        rules = self.rules.scaled_to(len(members), len(self.members))
         return replace(self, members=members, rules=rules)
 
     def files(self) -> list[Path]:

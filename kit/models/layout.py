@@ -70,7 +70,3 @@ def in_batches(model: object, score: Callable[[Sequence[Any]], Any], size: int) 
         return np.concatenate(scores)
 
     return run
-
-
-def on_host(image: Any) -> NDArray[np.uint8]:
-    return image if isinstance(image, np.ndarray) else image.get()

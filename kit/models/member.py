@@ -37,13 +37,16 @@ class Member:
         normalise(self)
         if not self.name.strip() or self.name in (*RESULT_COLUMNS, *SOURCE_COLUMNS, MEMBERS_USED):
             raise InputError(f"name cannot be {self.name!r}: it names a column of images.csv")
+        check_normalisation(self.channels, self.mean, self.std)
+        self.check_files()
+
+    def check_files(self) -> None:
         if not self.files:
             raise InputError("it needs onnx, weights, program or engine")
         if self.weights and not self.network:
             raise InputError("weights needs network, the name of a timm architecture")
         if self.weights and self.program:
             raise InputError("it can have weights or program, but not both")
-        check_normalisation(self.channels, self.mean, self.std)
 
     @property
     def files(self) -> dict[str, str]:

@@ -1,14 +1,14 @@
 """From members' scores to a prediction for each breast."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from kit.models.member import Member
-from kit.settings.fields import normalise, option
+from kit.settings.fields import normalise, option, reject_unknown
 from kit.system.errors import InputError
 
 
@@ -43,6 +43,12 @@ class Rules:
     def votes_needed(self, members: Sequence[Member]) -> int:
         return len(members) // 2 + 1 if self.min_votes is None else self.min_votes
 
+    def scaled_to(self, kept: int, of: int) -> Self:
+        """For when only some of the members score. `min_votes` keeps its share, rounded up."""
+        if not self.min_votes:
+            return self
+        return replace(self, min_votes=math.ceil(self.min_votes * kept / of))
+
     def image_value(self, members: Sequence[Member], scores: Mapping[str, float]) -> float | None:
         """The vote, as 0 or 1, or the mean. None if it depends on a score that is not there."""
         if self.combine == "mean":
@@ -60,7 +66,9 @@ class Rules:
         """Every breast once, in order, from its images' values. One that has none gets 0."""
         breasts: dict[str, list[float]] = {}
         for name, value in images:
-            breasts.setdefault(name, []).extend(() if value is None else (value,))
+            breasts.setdefault(name, [])
+            if value is not None:
+                breasts[name].append(value)
         values = {
             name: np.float32(max(each) if self.breast == "max" else math.fsum(each) / len(each))
             for name, each in breasts.items()
@@ -76,10 +84,12 @@ class Rules:
 
     def describe(self, members: Sequence[Member]) -> str:
         weighted = len({member.weight for member in members}) > 1
-        image = f"the {'weighted ' * weighted}mean of {len(members)} member(s)"
         if self.combine == "vote":
             image = f"1 with {self.votes_needed(members)} of {len(members)} votes"
-            image += " (weights do not count)" * weighted
+            if weighted:
+                image += " (weights do not count)"
+        else:
+            image = f"the {'weighted mean' if weighted else 'mean'} of {len(members)} member(s)"
         output = ""
         if self.cut is not None:
             output = f", cut at {self.cut:g}"
@@ -87,10 +97,33 @@ class Rules:
             output = f", cut at the {self.quantile:g} quantile"
         elif self.combine == "mean":
             output = ", written as a probability"
-            unused = any(member.threshold is not None for member in members)
-            output += " (thresholds do not count; cut gives 0 or 1)" * unused
+            if any(member.threshold is not None for member in members):
+                output += " (thresholds do not count; cut gives 0 or 1)"
         breast = "maximum" if self.breast == "max" else "mean"
         return f"An image gets {image}, and a breast the {breast} of its images{output}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleRules(Rules):
+    """Rules together with the members, whose names, thresholds and weights they apply."""
+
+    members: tuple[Member, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.members)
+
+    def only(self, names: Collection[str]) -> "EnsembleRules":
+        members = tuple(member for member in self.members if member.name in names)
+        return replace(self.scaled_to(len(members), len(self.members)), members=members)
+
+    def change(self, **changes: Any) -> "EnsembleRules":
+        """A copy with other rules. The keywords are the fields of `RuleChanges`."""
+        reject_unknown(changes, (each.name for each in fields(RuleChanges)), "rule")
+        wanted = RuleChanges(**changes)
+        plain = Rules(**{each.name: getattr(self, each.name) for each in fields(Rules)})
+        members = wanted.apply_to_members(self.members)
+        return EnsembleRules(**asdict(wanted.apply(plain)), members=members)
 
 
 def above(score: Any, threshold: Any) -> bool:
@@ -113,7 +146,7 @@ class RuleChanges:
 
     def __post_init__(self) -> None:
         normalise(self)
-        if (self.cut is not None) + (self.quantile is not None) + self.probability > 1:
+        if [self.cut is not None, self.quantile is not None, self.probability].count(True) > 1:
             raise InputError("give only one of cut, quantile and probability")
 
     def apply(self, rules: Rules) -> Rules:
@@ -137,6 +170,7 @@ class RuleChanges:
                     f"{flag} has {len(values)} values for {len(members)} member(s): "
                     f"{', '.join(member.name for member in members)}"
                 )
-            for index, change in enumerate(changes if values else ()):
-                change[key] = values[index % len(values)]
+            if values:
+                for index, change in enumerate(changes):
+                    change[key] = values[index % len(values)]
         return tuple(replace(m, **change) for m, change in zip(members, changes, strict=True))

@@ -1,175 +1,25 @@
-"""What the notebooks call: reading their parameters, and showing a run."""
+"""What the notebooks call: reading their parameters, and showing what happened."""
 
-import ast
-import dataclasses
-import html
-import math
-from collections.abc import Mapping
-from typing import Any
+from kit.notebook.parameters import read_parameters
+from kit.notebook.runs import (
+    contact_sheet,
+    devices,
+    engines,
+    images,
+    problems,
+    stage_times,
+    submission,
+    verdict,
+)
 
-import pandas as pd
-from IPython.display import HTML, Image
-from matplotlib.figure import Figure
-
-from kit.models.backends.tensorrt.ahead import BuiltEngine
-from kit.results.pictures import as_png
-from kit.results.record import HIDDEN_TEST_IMAGES, Run
-from kit.results.report import demo_labels, image_table
-from kit.results.submission import breast_predictions, image_value, unscored_breasts
-from kit.settings.fields import convert_field, reject_unknown
-from kit.system.errors import InputError
-
-_SHEET_COLUMNS = 8
-
-
-def read_parameters(namespace: Mapping[str, Any], *owners: type) -> list[Any]:
-    """One instance of each settings class, from the notebook's variables in capitals.
-
-    papermill only warns about a misspelt parameter, so its cell is checked here.
-    """
-    known = [field.name.upper() for owner in owners for field in dataclasses.fields(owner)]
-    cells = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters")]
-    if cells:
-        nodes = ast.walk(ast.parse(cells[-1]))
-        assigned = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-        reject_unknown(assigned, known, "parameter")
-    return [_build(owner, namespace) for owner in owners]
-
-
-def _build(owner: type, namespace: Mapping[str, Any]) -> Any:
-    values = {}
-    for field in dataclasses.fields(owner):
-        name = field.name.upper()
-        value = namespace.get(name, field.default)
-        if (field.type is str and value is None) or (field.default == () and value in (None, "")):
-            value = field.default
-        if field.type is str and isinstance(value, int | float):
-            raise InputError(
-                f"{name} must be text, got {value!r}. papermill -p turns a name such as 007 "
-                f"into a number; pass it with -r {name}"
-            )
-        values[field.name] = convert_field(owner, field, value, name)
-    return owner(**values)
-
-
-def verdict(run: Run) -> HTML:
-    """Banners for what must not be missed: a demo, an early end, failures, unscored breasts."""
-    banners = [("#8a5a00", label) for label in demo_labels(run)]
-    if run.error:
-        banners.append(("#b3261e", f"The run stopped early: {run.error}"))
-    if failed := run.counts["failed"]:
-        banners.append(("#b3261e", f"{failed:,} of {len(run.rows):,} images failed."))
-    if reduced := sum(bool(outcome.members) for _, outcome in run.rows):
-        banners.append(("#8a5a00", f"{reduced:,} images got fewer members, to keep to the budget."))
-    if run.resumed:
-        banners.append(("#3b6ea5", f"{run.resumed:,} images came from an earlier run's journal."))
-    if run.ensemble and (unscored := unscored_breasts(run.rows)):
-        names = ", ".join(unscored[:20]) + ", ..." * (len(unscored) > 20)
-        banners.append(("#b3261e", f"{len(unscored):,} breast(s) get 0 unscored: {names}"))
-    if not (run.error or failed):
-        banners.append(
-            ("#1b6e3c", f"{run.counts[run.success]:,} images {run.success}, none failed.")
-        )
-    style = "color:white;padding:.6em 1em;margin:.3em 0;border-radius:4px;font-weight:600"
-    return HTML(
-        "".join(
-            f'<div class="mathjax_ignore" style="background:{colour};{style}">'
-            f"{html.escape(text)}</div>"
-            for colour, text in banners
-        )
-    )
-
-
-def devices(run: Run) -> pd.DataFrame:
-    rows = [
-        {
-            "device": worker.device,
-            "threads": worker.threads,
-            "decoder": worker.decoder,
-            "preprocessing": worker.preprocessing,
-            "models": ", ".join(dict.fromkeys(worker.runners.values())) or "none",
-            "images": images,
-        }
-        for worker, images in zip(run.workers, run.images_by_worker, strict=True)
-    ]
-    return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="worker"))
-
-
-def engines(built: list[BuiltEngine]) -> HTML:
-    rows = [
-        {
-            "member": engine.member,
-            "MB": round(engine.path.stat().st_size / 1e6, 1) if engine.path else "",
-            "seconds": round(engine.seconds),
-            "remark": engine.remark,
-            "file": engine.path.name if engine.path else "",
-        }
-        for engine in built
-    ]
-    with pd.option_context("display.max_colwidth", None):
-        return HTML(pd.DataFrame(rows).to_html(index=False))
-
-
-def contact_sheet(run: Run) -> Image | HTML:
-    """The first model inputs, reduced. Titles give the vote, in red, or the mean score."""
-    shown = [(case, outcome) for case, outcome in run.rows if outcome.preview is not None]
-    if not shown:
-        return HTML("None of the first images could be read.")
-    columns = min(_SHEET_COLUMNS, len(shown))
-    rows = math.ceil(len(shown) / columns)
-    recipe = run.ensemble.recipes[0] if run.ensemble else run.recipe
-    tile_height = 1.5 * min(3, recipe.height / recipe.width) + 0.6
-    figure = Figure((1.55 * columns, tile_height * rows), layout="constrained")
-    for number, (case, outcome) in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(outcome.preview, cmap="gray", vmin=0, vmax=255)  # type: ignore[arg-type]
-        title = f"{case.prediction_id or case.patient_id:.14} {case.view:.5}\n{case.image_id:.12}"
-        colour, mark = "black", ""
-        if run.ensemble and (value := image_value(outcome, run.ensemble)) is not None:
-            if run.ensemble.rules.combine == "mean":
-                mark = f" {value:.3f}"
-            elif value:
-                colour, mark = "#b3261e", " positive"
-        axes.set_title(title + mark, fontsize=9, color=colour, parse_math=False)
-        axes.set_axis_off()
-    return Image(as_png(figure))
-
-
-def stage_times(run: Run) -> Image:
-    """Busy time of each stage for one image, with the rate of the whole as the title."""
-    images = max(1, run.counts[run.success] - run.resumed)
-    figure = Figure((7.5, 2.4), layout="constrained")
-    axes = figure.add_subplot()
-    times = [1000 * seconds / images for seconds in run.stage_seconds.values()]
-    axes.bar_label(axes.barh(list(run.stage_seconds), times, color="#3b6ea5"), fmt=" %.1f ms")
-    axes.set(xlabel="busy time for one image (stages and threads overlap)", xticks=[])
-    axes.margins(x=0.15)
-    axes.invert_yaxis()
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    if hours := run.hours_for_hidden_test:
-        rate = f"{run.images_per_second:,.1f} images/s"
-        axes.set_title(f"{rate}: {HIDDEN_TEST_IMAGES:,} images would take {hours:.2f} hours")
-    return Image(as_png(figure))
-
-
-def problems(run: Run) -> HTML:
-    """The rows that failed, were skipped, or carry a remark. Failures come first."""
-    table = images(run)
-    names = ["path"] if "path" in table else ["patient_id", "image_id"]
-    table = table.loc[table.reason != "", [*names, "status", "reason"]]
-    if table.empty:
-        return HTML("No problems.")
-    with pd.option_context("display.max_colwidth", None):
-        return HTML(table.sort_values("status", kind="stable").to_html(index=False, max_rows=40))
-
-
-def images(run: Run) -> pd.DataFrame:
-    header, *rows = image_table(run)
-    table = pd.DataFrame(rows, columns=header)
-    members = run.ensemble.members if run.ensemble else ()
-    return table.astype({member.name: float for member in members})
-
-
-def submission(run: Run) -> pd.DataFrame:
-    predictions = breast_predictions(run.rows, run.ensemble) if run.ensemble else {}
-    return pd.DataFrame(predictions.items(), columns=["prediction_id", "cancer"])
+__all__ = [
+    "contact_sheet",
+    "devices",
+    "engines",
+    "images",
+    "problems",
+    "read_parameters",
+    "stage_times",
+    "submission",
+    "verdict",
+]

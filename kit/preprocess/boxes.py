@@ -1,14 +1,17 @@
 """A detector's table of crop boxes, joined to the cases."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kit.cases.case import Case
-from kit.cases.csv_files import Table, read_number, read_table, unformatted_id
+from kit.cases.columns import read_box
+from kit.cases.csv_files import Table, read_table, unformatted_id
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError
 
+_log = logging.getLogger(__name__)
 FILE_NAME = "boxes.csv"
 # x and y with a size are left out: some detectors mean the corner by them, and some the centre.
 _SPELLINGS = (
@@ -18,17 +21,35 @@ _SPELLINGS = (
     ("x_min", "y_min", "x_max", "y_max"),
     ("left", "top", "right", "bottom"),
 )
-_NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 
 
 def cases_for(recipes: Sequence[Recipe], cases: list[Case], data: Path, named: str) -> list[Case]:
     """The cases with what the recipes need. `named` is the setting BOXES."""
-    data = data.parent if data.is_file() else data
-    if any(recipe.crop == "boxes" for recipe in recipes):
-        return with_boxes(cases, Path(named).expanduser() if named else data / FILE_NAME)
+    if not any(recipe.crop == "boxes" for recipe in recipes):
+        if named:
+            raise InputError(f"BOXES (--boxes) is {named}, but no recipe has crop boxes")
+        return cases
+    if not named and any(case.hints.box for case in cases):  # The table has them itself.
+        return cases
+    return with_boxes(cases, boxes_file(data, named))
+
+
+def with_any_boxes(cases: list[Case], data: Path | None, named: str) -> list[Case]:
+    """For when the recipe is not yet known. A table that nobody named need not fit the cases."""
     if named:
-        raise InputError(f"BOXES (--boxes) is {named}, but no recipe has crop boxes")
+        return with_boxes(cases, Path(named).expanduser())
+    if data and boxes_file(data, "").is_file() and not any(case.hints.box for case in cases):
+        try:
+            return with_boxes(cases, boxes_file(data, ""))
+        except InputError as error:
+            _log.warning(f"Note: the cases get no boxes, because {error}")
     return cases
+
+
+def boxes_file(data: Path, named: str) -> Path:
+    if named:
+        return Path(named).expanduser()
+    return (data.parent if data.is_file() else data) / FILE_NAME
 
 
 def with_boxes(cases: Sequence[Case], path: Path) -> list[Case]:
@@ -52,7 +73,7 @@ def with_boxes(cases: Sequence[Case], path: Path) -> list[Case]:
             key = tuple(unformatted_id(cells[column], f"{where}: {column}") for column in ids)
         if key in boxes:
             raise InputError(f"{where}: a second box for {'/'.join(key)}; keep one for each image")
-        boxes[key] = _box({column: cells[column] for column in corners}, where)
+        boxes[key] = read_box({column: cells[column] for column in corners}, where)
     if not any(boxes.get(key) for key in keys):
         raise InputError(f"{path} has a box for none of the images, such as {'/'.join(keys[0])}")
     return [
@@ -70,13 +91,3 @@ def _corner_columns(table: Table) -> tuple[str, ...]:
             f"It has {', '.join(table.titles):.200}"
         )
     return found[0]
-
-
-def _box(cells: dict[str, str], where: str) -> tuple[float, ...] | None:
-    if all(text.lower() in _NO_VALUE for text in cells.values()):
-        return None
-    x0, y0, x1, y1 = box = [read_number(text, f"{where}: {name}") for name, text in cells.items()]
-    if x0 >= x1 or y0 >= y1:
-        given = ", ".join(f"{name} {text}" for name, text in cells.items())
-        raise InputError(f"{where}: the box is empty ({given}); leave its cells blank for no box")
-    return tuple(box)

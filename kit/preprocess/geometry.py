@@ -15,7 +15,7 @@ from kit.preprocess.recipe import Recipe
 from kit.system.errors import ImageError
 
 MAX_CANVAS_PIXELS = 2**30
-_FRACTIONS_UP_TO = 2  # No breast ends within two pixels of the corner.
+FRACTIONS_UP_TO = 2  # No breast ends within two pixels of the corner.
 _OVERHANG = 0.05  # of a side; detectors overshoot by less
 _SIDES = {"L": "L", "LEFT": "L", "R": "R", "RIGHT": "R"}
 
@@ -125,7 +125,8 @@ def decide(header: Header, recipe: Recipe, hints: Hints) -> Generator[Question, 
     elif recipe.crop == "boxes" and hints.box:
         crop = _given_box(hints.box, height, width)
     else:
-        notes += ["it has no box, so cropped by Otsu"] * (recipe.crop == "boxes")
+        if recipe.crop == "boxes":
+            notes.append("it has no box, so cropped by Otsu")
         cell_sums = yield CellSums(otsu.cell_size(height, width))
         crop = Box(*otsu.largest_component(cell_sums, height, width))
     return _fit(crop, flip, recipe, tuple(notes))
@@ -137,7 +138,7 @@ def _from_wall(reach: int, width: int, wall_right: bool) -> tuple[int, int]:
 
 def _given_box(box: tuple[float, ...], height: int, width: int) -> Box:
     sides = (width, height) * 2
-    units = (1,) * 4 if max(box) <= _FRACTIONS_UP_TO else sides
+    units = (1, 1, 1, 1) if max(box) <= FRACTIONS_UP_TO else sides
     shares = [value / unit for value, unit in zip(box, units, strict=True)]
     left, top, right, bottom = (
         min(side, max(0, round(share * side))) for share, side in zip(shares, sides, strict=True)

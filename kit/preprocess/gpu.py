@@ -1,5 +1,6 @@
 """Preprocessing on the GPU. Only sums by row, column or cell ever reach the host."""
 
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -91,6 +92,16 @@ class GpuPreprocessor:
             self._stream.synchronize()
         return [results[index] for index in range(len(batch))]
 
+    def cell_sums(self, pixels: DevicePixels, recipe: Recipe, size: int) -> NDArray[Any]:
+        """Of the grey image, as the recipe windows it."""
+        with self._stream:
+            return self._cupy.asnumpy(self._measure(self._grey(pixels, recipe), CellSums(size)))
+
+    def upload(self, image: NDArray[Any]) -> Any:
+        """A model input that the CPU made, complete and safe to read from any stream."""
+        with self._stream:
+            return self._cupy.asarray(image, blocking=True)
+
     def _grey(self, pixels: DevicePixels, recipe: Recipe) -> _Grey:
         def occurring() -> NDArray[Any]:
             present = self._cupy.zeros(pixels.high + 1, bool)
@@ -144,7 +155,7 @@ class GpuPreprocessor:
     def _clahe(self, image: Any) -> None:
         # If either side does not divide into tiles, OpenCV pads both.
         overhang = any(side % CLAHE_TILES for side in image.shape)
-        tile = [side // CLAHE_TILES + overhang for side in image.shape]
+        tile = [side // CLAHE_TILES + int(overhang) for side in image.shape]
         counts, area = self._histograms(image, CLAHE_TILES, *tile), math.prod(tile)
         tables = self._cupy.empty(counts.shape, np.uint8)
         limit = max(1, int(CLAHE_CLIP * area / 256))
@@ -158,10 +169,22 @@ class GpuPreprocessor:
         return counts
 
 
+def shared_preprocessor() -> GpuPreprocessor:
+    """One serves the whole process, as CuPy keeps free memory apart for each stream."""
+    return _preprocessor_for(require("cupy", GPU_REMEDY))
+
+
+@functools.cache
+def _preprocessor_for(cupy: Any) -> GpuPreprocessor:
+    return GpuPreprocessor()
+
+
 def _resize_mode(source: tuple[int, int], target: tuple[int, int], recipe: Recipe) -> int:
     """Which of its algorithms OpenCV would take."""
     scales = [1 / (after / before) for before, after in zip(source, target, strict=True)]
     whole = all(abs(scale - round(scale)) < sys.float_info.epsilon for scale in scales)
     if recipe.resize == "bilinear":
         return _BOX if scales == [2, 2] else _BILINEAR
-    return _ENLARGE if min(scales) < 1 else _BOX if whole else _AREA
+    if min(scales) < 1:
+        return _ENLARGE
+    return _BOX if whole else _AREA

@@ -1,13 +1,17 @@
 """What became of one image."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kit.cases.case import Case
+
 Key = tuple[str, str]
 Status = Literal["scored", "prepared", "skipped", "failed"]
+OUT_OF_TIME = "not reached within the time budget"
 
 
 @dataclass(frozen=True)
@@ -23,3 +27,32 @@ class Outcome:
     """Those that decided it, if the time budget left any out."""
     stamp: str = ""
     """The state of its file before it was read, and of what was saved from it."""
+
+
+Row = tuple[Case, Outcome]
+
+
+def left_out(case: Case, views: Sequence[str] = ()) -> Outcome | None:
+    """The outcome of a case whose pixels are not wanted: by its header, or by its view."""
+    if case.origin and case.origin.fault:
+        return Outcome(case.key, "failed", case.origin.fault)
+    if case.origin and case.origin.skip:
+        return Outcome(case.key, "skipped", case.origin.skip)
+    # Many exports have lost their views, the competition's files among them.
+    unknown = not case.view and (case.origin or "view" not in case.columns)
+    if views and case.view not in views and not unknown:
+        wanted = " or ".join(views)
+        return Outcome(case.key, "skipped", f"view {case.view or '(empty)'} is not {wanted}")
+    return None
+
+
+def with_remarks(case: Case, outcome: Outcome, members: int = 0) -> Outcome:
+    """With what its header left in doubt, and whether it had all of the ensemble's `members`."""
+    if outcome.status in ("failed", "skipped"):
+        return outcome
+    remarks = [outcome.reason]
+    if case.origin:
+        remarks.append(case.origin.remark)
+    if outcome.members:
+        remarks.append(f"the time budget allowed {len(outcome.members)} of {members} members")
+    return replace(outcome, reason="; ".join(filter(None, remarks)))

@@ -1,18 +1,33 @@
 """The record of one pass over a table."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kit.cases.case import Case
 from kit.models.ensemble import Ensemble
 from kit.preprocess.recipe import Recipe
 from kit.results.outcome import Outcome
-from kit.run.messages import Ready
 from kit.settings import LoadSettings
 from kit.system.errors import RunError
 
 HIDDEN_TEST_IMAGES = 32_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerInfo:
+    """What a worker ended up with."""
+
+    device: str
+    threads: int
+    decoder: str
+    preprocessing: str
+    runners: dict[str, str]
+    notes: list[str]
+
+    def describe(self, number: int) -> str:
+        parts = [f"decoding with {self.decoder}", f"preprocessing on the {self.preprocessing}"]
+        parts += [f"{n} model(s) in {name}" for name, n in Counter(self.runners.values()).items()]
+        return f"Worker {number} ({self.device}, {self.threads} thread(s)): {', '.join(parts)}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +39,7 @@ class Run:
     ensemble: Ensemble | None
     rows: list[tuple[Case, Outcome]] = field(repr=False)
     """One for each row of the table, in its order."""
-    workers: list[Ready]
+    workers: list[WorkerInfo]
     images_by_worker: list[int]
     startup_seconds: float
     seconds: float
@@ -68,13 +83,3 @@ class Run:
             raise RunError(
                 f"{len(reasons)} image(s) failed and strict is on (first: {reasons[0]}); {where}"
             )
-
-
-def describe_workers(workers: Sequence[Ready]) -> str:
-    lines = []
-    for number, worker in enumerate(workers, 1):
-        parts = [f"decoding with {worker.decoder}", f"preprocessing on the {worker.preprocessing}"]
-        parts += [f"{n} model(s) in {name}" for name, n in Counter(worker.runners.values()).items()]
-        device = f"{worker.device}, {worker.threads} thread(s)"
-        lines.append(f"Worker {number} ({device}): {', '.join(parts)}.")
-    return "\n".join(lines)

@@ -13,10 +13,12 @@ from kit.models.member import MEMBERS_USED
 from kit.models.rules import RuleChanges
 from kit.models.voting import is_probability
 from kit.results import report, submission
-from kit.results.outcome import Outcome
+from kit.results.outcome import Outcome, Row
+from kit.results.tables import read_names
 from kit.settings.fields import normalise, option, reject_unknown
 from kit.system.errors import InputError
-from kit.system.files import make_output_folder
+from kit.system.files import make_output_folder, refuse_overwriting
+from kit.system.log import show, silenced
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +48,24 @@ def rescore(
     rows = read_rows(table, ensemble)
     predictions = submission.breast_predictions(rows, ensemble)
     output = Path(settings.output_dir or table.with_name("rescored")).expanduser()
+    refuse_overwriting([table], [output / submission.FILE_NAME])
     make_output_folder(output)
-    report.write_text(output / submission.FILE_NAME, submission.submission_text(predictions))
-    if not quiet:
-        positive = submission.positive_breasts(predictions)
-        counts = f"{len(predictions):,} breasts"
-        counts += "" if positive is None else f", {positive:,} positive"
-        lines = [report.DEMO_MODELS] * ensemble.demo + [ensemble.rules.describe(members)]
-        lines += [f"{counts}: {output / submission.FILE_NAME}", *report.unscored_warning(rows)]
-        print("\n".join(lines))
+    report.write_texts(output, {submission.FILE_NAME: submission.submission_text(predictions)})
+    with silenced(quiet):
+        show(_summary(ensemble, rows, predictions, output / submission.FILE_NAME))
     return predictions
+
+
+def _summary(ensemble: Ensemble, rows: list[Row], predictions: dict[str, Any], file: Path) -> str:
+    lines = [report.DEMO_MODELS] if ensemble.demo else []
+    lines.append(ensemble.rules.describe(ensemble.members))
+    counts = f"{len(predictions):,} breasts"
+    if (positive := submission.positive_breasts(predictions)) is not None:
+        counts += f", {positive:,} positive"
+    lines.append(f"{counts}: {file}")
+    if unscored := submission.unscored_breasts(rows):
+        lines.append(submission.unscored_warning(unscored, "in the submission"))
+    return "\n".join(lines)
 
 
 def images_file(source: Path) -> Path:
@@ -94,11 +104,16 @@ def _starting_point(path: Path, model_dir: str) -> Ensemble:
 
 
 def _differences(ran: Ensemble, wanted: Ensemble) -> list[str]:
-    found = ["views"] * ({*ran.views} != {*wanted.views}) + ["tta"] * (ran.tta != wanted.tta)
+    found = []
+    if set(ran.views) != set(wanted.views):
+        found.append("views")
+    if ran.tta != wanted.tta:
+        found.append("tta")
     earlier = {member.name: member for member in ran.members}
     for new in wanted.members:
         if old := earlier.get(new.name):
-            found += [f"the recipe of {new.name}"] * (ran.recipe_of(old) != wanted.recipe_of(new))
+            if ran.recipe_of(old) != wanted.recipe_of(new):
+                found.append(f"the recipe of {new.name}")
             keys = ("network", "channels", "pool", "mean", "std", "sigmoid")
             found += [f"{k} of {new.name}" for k in keys if getattr(old, k) != getattr(new, k)]
     return found
@@ -126,7 +141,7 @@ def read_rows(path: Path, ensemble: Ensemble | None) -> list[tuple[Case, Outcome
         patient, image, breast = (unescape(cells[name]) for name in ids)
         scored = [(name, cells[column]) for name, column in columns.items() if status == "scored"]
         scores = {name: read_score(text, f"{where}: {name}") for name, text in scored if text}
-        used = report.read_names(cells[MEMBERS_USED])
+        used = read_names(cells[MEMBERS_USED])
         reason = unescape(cells["reason"])
         outcome = Outcome((patient, image), status, reason, scores=scores, members=used)
         if ensemble and status == "scored" and submission.image_value(outcome, ensemble) is None:

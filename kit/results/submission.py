@@ -1,6 +1,6 @@
 """From a run's rows to its breasts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kit.cases.case import Case
@@ -10,6 +10,7 @@ from kit.results.outcome import Outcome
 from kit.system.errors import InputError
 
 FILE_NAME = "submission.csv"
+_LISTED = 20
 Rows = Iterable[tuple[Case, Outcome]]
 
 
@@ -48,3 +49,11 @@ def unscored_breasts(rows: Rows) -> list[str]:
         name = case.prediction_id
         scored[name] = scored.get(name, False) or outcome.status == "scored"
     return [name for name, any_scored in scored.items() if name and not any_scored]
+
+
+def unscored_warning(breasts: Sequence[str], where: str) -> str:
+    names = ", ".join(breasts[:_LISTED])
+    if len(breasts) > _LISTED:
+        names += f", and {len(breasts) - _LISTED:,} more"
+    count = f"{len(breasts):,} breast(s)"
+    return f"WARNING: NO IMAGE WAS SCORED for {count}, which get 0 {where}: {names}"

@@ -1,6 +1,6 @@
-"""The streaming run.
+"""The stages of `kit.pipeline` on many workers, with a journal, a time budget and recovery.
 
-`crew` hands chunks of the table to worker processes, one for each GPU. In a worker, `loader`
-reads, decodes and preprocesses ahead while `worker` scores or saves. `infer` and `prepare`
-turn the outcomes into files.
+`api` reads the inputs and writes the results, and `job` decides what is left to do. A `pool` has a
+`worker` process for each GPU, which takes chunks from the `backlog`; `recovery` says what follows
+when one dies. On a `cluster`, Dask hands the chunks to such a pool on each of its workers.
 """

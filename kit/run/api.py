@@ -1,84 +1,135 @@
-"""The jobs that have a notebook and a demo: `infer`, `prepare` and `build_engines`."""
+"""The two runs that have a notebook and a demo: `infer` and `prepare`."""
+
+from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kit import demo
-from kit.cases.sources import find_cases
+from kit.cases.case import Case
+from kit.cases.sources import find_cases, listing_files
+from kit.models.ensemble import FILE_NAME as ENSEMBLE_FILE
 from kit.models.ensemble import read_ensemble
-from kit.preprocess.boxes import cases_for
+from kit.preprocess.boxes import boxes_file, cases_for
+from kit.preprocess.folder import FILE_NAME as RECIPE_FILE
 from kit.preprocess.folder import agreed_recipe, claim_folder
 from kit.preprocess.recipe import Recipe
 from kit.results.record import Run
-from kit.results.report import summary, write_results
+from kit.results.report import result_files, summary, write_results
+from kit.run import tasks
 from kit.run.budget import deadline_for
 from kit.run.job import Job
-from kit.run.messages import Task
 from kit.run.output import remove_partial_files, sole_use_of
+from kit.run.stamps import PinnedModels, prepared_path
+from kit.run.worker import Task
 from kit.settings import LoadSettings, PrepareSettings, Settings
 from kit.settings.fields import from_json
 from kit.system.errors import InputError
-from kit.system.old_child import printer
+from kit.system.files import refuse_overwriting
+from kit.system.log import show, silenced
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def infer(settings: Settings, *, check: bool = True, quiet: bool = False) -> Run:
+def infer(
+    settings: Settings,
+    *,
+    cases: pd.DataFrame | None = None,
+    check: bool = True,
+    quiet: bool = False,
+) -> Run:
     """Score a data folder or an archive into submission.csv, images.csv and report.json.
 
-    With neither `data_dir` nor `model_dir`, it runs the demo. The files are written even when
-    the run fails; `check=False` leaves raising RunError to `Run.check`.
+    `cases` is a table of your own, in place of `data_dir`. With neither data nor models, it runs
+    the demo. The files are written even when the run fails; `check=False` leaves raising
+    RunError to `Run.check`.
     """
-    started = time.monotonic()
-    if settings.sources and not settings.model_dir:
+    started, has_data = time.monotonic(), bool(settings.sources) or cases is not None
+    if has_data and not settings.model_dir:
         raise InputError(
             "there is data but no models: set MODEL_DIR (--models) to a folder with "
             "ensemble.json, or to the word demo to try the pipeline with toy models"
         )
-    if not settings.sources and settings.model_dir not in ("", demo.NAME):
+    if not has_data and settings.model_dir not in ("", demo.NAME):
         raise InputError("there are models but no data: set DATA_DIR to a folder of DICOMs")
-    with demo.model_folder(settings.model_dir) as models, _data(settings) as sources:
-        ensemble, output = read_ensemble(models), _output(settings)
-        cases = find_cases(sources, scoring=True, output=output, say=printer(quiet=quiet))
-        cases = cases_for(ensemble.recipes, cases, sources[0], settings.boxes)
+    output = _output(settings)
+    with (
+        silenced(quiet),
+        demo.model_folder(settings.model_dir) as folder,
+        _data(settings, cases) as sources,
+    ):
+        ensemble = read_ensemble(folder)
+        found = _own_cases(cases, scoring=True) or find_cases(sources, scoring=True, output=output)
+        found = cases_for(ensemble.recipes, found, sources[0], settings.boxes)
+        inputs = [*input_files(settings, found), folder / ENSEMBLE_FILE, *ensemble.files()]
+        refuse_overwriting(inputs, result_files(output, scoring=True))
         with sole_use_of(output):
             job = Job(
-                Task("score", early_stop=settings.early_stop),
+                Task(tasks.score, early_stop=settings.early_stop),
                 settings,
                 ensemble.recipe,
-                ensemble,
-                journal_in=output if settings.sources else None,
-                deadline=deadline_for(started, settings.time_budget, len(cases)),
-                quiet=quiet,
+                PinnedModels.of(ensemble),
+                journal_in=output if has_data else None,
+                deadline=deadline_for(started, settings.time_budget, len(found)),
             )
-            return _conclude(job.carry_out(cases), check=check, quiet=quiet)
+            return _conclude(job.carry_out(found), demo_data=not has_data, check=check)
 
 
 def prepare(
     settings: PrepareSettings,
     recipe: Recipe | Mapping[str, Any] | None = None,
     *,
+    cases: pd.DataFrame | None = None,
     check: bool = True,
     quiet: bool = False,
 ) -> Run:
     """Write every image's model input to `<output_dir>/<patient_id>/<image_id>.<format>`.
 
     `recipe` is whole, or some of its keys. Beside a `recipe_file`, it must not contradict that.
+    `cases` is a table of your own, in place of `data_dir`.
     """
     recipe = _recipe(recipe or {}, settings.recipe_file)
-    output, say = _output(settings), printer(quiet=quiet)
-    with _data(settings) as sources:
-        cases = find_cases(sources, scoring=False, split=settings.split, output=output, say=say)
-        cases = cases_for([recipe], cases, sources[0], settings.boxes)
+    output, has_data = _output(settings), bool(settings.sources) or cases is not None
+    with silenced(quiet), _data(settings, cases) as sources:
+        found = _own_cases(cases, scoring=False) or find_cases(
+            sources, scoring=False, split=settings.split, output=output
+        )
+        found = cases_for([recipe], found, sources[0], settings.boxes)
+        results = result_files(output, scoring=False)
+        images = [prepared_path(output, case, recipe) for case in found]
+        refuse_overwriting(input_files(settings, found), [*results, output / RECIPE_FILE, *images])
+        if settings.recipe_file:  # It may be this folder's own, which is written as it was.
+            refuse_overwriting([Path(settings.recipe_file).expanduser()], results)
         with sole_use_of(output):
             claim_folder(output, recipe)
-            remove_partial_files(output / name for name in {case.patient_id for case in cases})
-            task, journal_in = Task("prepare", folder=output), output if settings.sources else None
-            job = Job(task, settings, recipe, journal_in=journal_in, quiet=quiet)
-            return _conclude(job.carry_out(cases), check=check, quiet=quiet)
+            remove_partial_files(output / name for name in {case.patient_id for case in found})
+            task = Task(tasks.prepare, folder=output)
+            job = Job(task, settings, recipe, journal_in=output if has_data else None)
+            return _conclude(job.carry_out(found), demo_data=not has_data, check=check)
+
+
+def input_files(settings: LoadSettings, cases: Sequence[Case]) -> list[str | Path]:
+    """The images, and the files that list them or their boxes."""
+    sources = settings.sources
+    boxes = boxes_file(sources[0] if sources else Path(), settings.boxes)
+    return [*listing_files(sources), boxes, *(case.path for case in cases)]
+
+
+def _own_cases(table: pd.DataFrame | None, *, scoring: bool) -> list[Case]:
+    if table is None:
+        return []
+    from kit.cases.frames import frame_cases
+
+    _, cases = frame_cases(table, scoring=scoring, repeats=False)
+    if not cases:
+        raise InputError("the cases have no rows")
+    return cases
 
 
 def _recipe(given: Recipe | Mapping[str, Any], file: str) -> Recipe:
@@ -93,21 +144,23 @@ def _output(settings: LoadSettings) -> Path:
     return Path(settings.output_dir).expanduser().absolute()
 
 
-def _conclude(run: Run, *, check: bool, quiet: bool) -> Run:
+def _conclude(run: Run, *, demo_data: bool, check: bool) -> Run:
     settings = replace(run.settings, output_dir=str(_output(run.settings)))
-    run = replace(run, settings=settings, demo_data=not settings.sources)
+    run = replace(run, settings=settings, demo_data=demo_data)
     write_results(run)
-    if not quiet:
-        print(summary(run), flush=True)
+    show(summary(run))
     if check:
         run.check()
     return run
 
 
 @contextmanager
-def _data(settings: LoadSettings) -> Iterator[list[Path]]:
-    if settings.sources:
-        yield settings.sources
+def _data(settings: LoadSettings, cases: pd.DataFrame | None) -> Iterator[list[Path]]:
+    """Where the data is. With none, it is the demo's."""
+    if settings.sources and cases is not None:
+        raise InputError("give the data once: as cases, or as data_dir and files")
+    if settings.sources or cases is not None:
+        yield settings.sources or [Path()]
         return
     with tempfile.TemporaryDirectory(prefix="kit-demo-") as folder:
         demo.write_data(Path(folder))

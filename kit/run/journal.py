@@ -17,34 +17,27 @@ import cv2
 import numpy as np
 
 from kit.cases.case import Case
-from kit.models.ensemble import Ensemble
+from kit.models.backends.tensorrt.store import FOLDER as ENGINES
 from kit.preprocess.cpu import encode_image
 from kit.preprocess.recipe import Recipe
 from kit.results.outcome import Key, Outcome
-from kit.run.messages import Task
-from kit.run.stamps import stamp_of, written_stamp
-from kit.settings import LoadSettings
-from kit.system.errors import InputError, RunError
+from kit.run.stamps import PinnedModels, digest_of, stamp_of, written_stamp
+from kit.settings import LoadSettings, Settings
+from kit.system.errors import CARRIES_ON, InputError, RunError
 from kit.system.files import STATE_FOLDER
 from kit.system.version import VERSION
 
 FORMAT = 1
-CARRIES_ON = "once that is put right, the same command carries on"
-_DECISIVE = ("device", "decoder", "backend", "precision")
+_DECISIVE = ("device", "decoder", "backend", "precision", "early_stop", "fused", "compile")
 
 
 class Journal:
     def __init__(
-        self,
-        output: Path,
-        task: Task,
-        settings: LoadSettings,
-        recipe: Recipe,
-        ensemble: Ensemble | None,
+        self, output: Path, settings: LoadSettings, recipe: Recipe, models: PinnedModels | None
     ) -> None:
-        """The caller holds the output folder's lock."""
-        self._task, self._recipe = task, recipe
-        self.path = output / STATE_FOLDER / f"{_signature(task, settings, recipe, ensemble)}.txt"
+        """The caller holds the output folder's lock. With no models, the run saves images there."""
+        self._recipe, self._images = recipe, None if models else output
+        self.path = output / STATE_FOLDER / f"{_signature(settings, recipe, models)}.txt"
         if not settings.resume:
             self.path.unlink(missing_ok=True)
 
@@ -55,7 +48,7 @@ class Journal:
             case.key: _outcome(entry)
             for case in cases
             if (entry := entries.get(case.key))
-            and entry["stamp"] == stamp_of(case) + written_stamp(self._task, case, self._recipe)
+            and entry["stamp"] == stamp_of(case) + written_stamp(self._images, case, self._recipe)
         }
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
@@ -78,28 +71,21 @@ class Journal:
                 yield json.loads(text)
 
 
-def _signature(
-    task: Task, settings: LoadSettings, recipe: Recipe, ensemble: Ensemble | None
-) -> str:
-    facts = {
+def _signature(settings: LoadSettings, recipe: Recipe, models: PinnedModels | None) -> str:
+    facts: dict[str, Any] = {
         "release": VERSION,
-        "goal": task.goal,
-        "early_stop": task.early_stop,
-        "settings": [getattr(settings, name, None) for name in _DECISIVE],
+        "settings": {name: getattr(settings, name, None) for name in _DECISIVE},
         "recipe": asdict(recipe),
-        "ensemble": ensemble and ensemble.as_json(),
-        "files": [_digest(path) for path in ensemble.files()] if ensemble else [],
     }
+    if models and isinstance(settings, Settings):
+        facts["ensemble"] = models.ensemble.as_json()
+        facts["files"] = list(models.digests.values())
+        # Engines in the model folder count by their content alone, so that the folder can move.
+        named = settings.engine_dir and Path(settings.engine_dir).expanduser().resolve()
+        engines = sorted((named or models.ensemble.folder / ENGINES).glob("*.engine"))
+        facts["engines"] = [str(named), *(digest_of(path) for path in engines)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
     return f"format{FORMAT}-{digest[:32]}"
-
-
-def _digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _checksum(text: bytes) -> bytes:
@@ -111,10 +97,8 @@ def _line(outcome: Outcome) -> bytes:
     if outcome.preview is not None:
         entry["preview"] = base64.b64encode(encode_image(outcome.preview, "png")).decode()
     text = json.dumps(entry, separators=(",", ":")).encode()
-    return b"\n%b %b" % (
-        _checksum(text),
-        text,
-    )  # The break comes first, to end a line that was cut.
+    # The break comes first, to end a line that was cut.
+    return b"\n%b %b" % (_checksum(text), text)
 
 
 def _outcome(entry: dict[str, Any]) -> Outcome:

@@ -1,12 +1,57 @@
-"""Telling whether a file has changed without reading it, which would cost as much as the run."""
+"""Telling whether a file has changed. Images are not read for that: it would cost a whole run."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from kit.cases.case import Case
 from kit.decode.files import version_of
+from kit.models.ensemble import Ensemble
 from kit.preprocess.recipe import Recipe
-from kit.run.messages import Task
+from kit.system.errors import InputError, RunError
+
+
+@dataclass(frozen=True)
+class PinnedModels:
+    """An ensemble, and what its files held when the run began."""
+
+    ensemble: Ensemble
+    stamps: dict[Path, str]
+    digests: dict[Path, str]
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> "PinnedModels":
+        stamps = {path: _stamp(path) for path in ensemble.files()}
+        return cls(ensemble, stamps, {path: digest_of(path) for path in stamps})
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Surrounds their loading, so that no worker scores with other weights than the rest."""
+        before = {path: _stamp(path) for path in self.stamps}
+        for path, stamp in before.items():
+            if stamp != self.stamps[path] and digest_of(path) != self.digests[path]:
+                raise _changed(path)
+        yield
+        for path, stamp in before.items():
+            if _stamp(path) != stamp:
+                raise _changed(path)
+
+
+def _changed(path: Path) -> RunError:
+    return RunError(
+        f"{path} has changed since the run began; put it back to carry on, or run the command "
+        "again to score everything with the new one"
+    )
+
+
+def digest_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def stamp_of(case: Case) -> str:
@@ -18,9 +63,9 @@ def prepared_path(folder: Path, case: Case, recipe: Recipe) -> Path:
     return folder / case.patient_id / f"{case.image_id}.{recipe.image_format}"
 
 
-def written_stamp(task: Task, case: Case, recipe: Recipe) -> str:
-    """Of the prepared image, if the task saves one."""
-    return _stamp(prepared_path(task.folder, case, recipe)) if task.folder else ""
+def written_stamp(folder: Path | None, case: Case, recipe: Recipe) -> str:
+    """Of the prepared image, if the run saves one in a folder."""
+    return _stamp(prepared_path(folder, case, recipe)) if folder else ""
 
 
 def _stamp(path: Path, *more: object) -> str:

@@ -25,7 +25,7 @@ class LoadSettings:
     output_dir: str = option(".", "folder for the results")
     boxes: str = option("", "table of boxes, for a recipe that crops by them; else the data's")
     chunk_size: int = option(64, "images that a worker takes at a time", low=1, high=100_000)
-    device: Device = option("auto", "where the work is done")
+    device: Device = option("auto", "where the work is done; gpu never scores on the CPU")
     decoder: Decoder = option("auto", "library that decodes the files")
     workers: int = option(0, "worker processes; 0 is one for each GPU, or one", low=0, high=64)
     threads: int = option(0, "CPU cores for each worker; 0 shares them out", low=0, high=1024)
@@ -67,6 +67,32 @@ class PrepareSettings(LoadSettings):
     output_dir: str = option("prepared", "folder for the images and their recipe")
     split: Split = option("auto", "which table and images to read; auto prefers train")
     recipe_file: str = option("", "a recipe that the explorer saved, or a prepared folder")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CasesSettings:
+    """The settings of `kit cases`."""
+
+    data_dir: str = option("", "folder with a table and its images, any tree, a file or a list")
+    files: tuple[str, ...] = option((), "more files, folders or lists, read by their headers")
+    out: str = option("cases.csv", "file for the table")
+    split: Split = option("auto", "which table of a data folder to read; auto prefers test")
+    boxes: str = option("", "table of crop boxes to add; else the data's boxes.csv, if any")
+
+    def __post_init__(self) -> None:
+        normalise(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineSettings:
+    """In capitals, the parameters of pipeline.ipynb."""
+
+    data_dir: str = option("", "folder with a table and its images, or any folder tree")
+    model_dir: str = option("", "folder with ensemble.json, or the word demo")
+    device: Device = option("auto", "where the work is done")
+
+    def __post_init__(self) -> None:
+        normalise(self)
 
 
 @dataclass(frozen=True, kw_only=True)

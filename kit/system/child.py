@@ -196,6 +196,11 @@ def ask(question: Any) -> Any:
     return _parent.ask(question)
 
 
+def is_child() -> bool:
+    """Whether this process is the kit's own, and not a user's."""
+    return _parent is not None
+
+
 def beat() -> None:
     """Call it when a piece of work is done, so that a slow child is not taken for a hung one."""
     if _parent and time.monotonic() - _parent.last_sent > _BEAT_SECONDS:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 _STICKY_ERRORS = (700, 702, 710, *range(714, 720))  # From ILLEGAL_ADDRESS to LAUNCH_FAILED.
@@ -10,6 +12,9 @@ _OUT_OF_MEMORY = re.compile(
     r"out.?of.?memory|cudaErrorMemoryAllocation|ALLOC_FAILED|(failed to|can't) allocate|bad_alloc",
     re.IGNORECASE,
 )
+
+Attempt = Callable[[str], AbstractContextManager[object]]
+"""Surrounds the opening of the decoder or runner of that name. It may raise UnavailableError."""
 
 
 @dataclass(frozen=True)

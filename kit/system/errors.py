@@ -35,6 +35,7 @@ class CrashError(RunError):
         return f"the process died ({self.reason})"
 
 
+CARRIES_ON = "once that is put right, the same command carries on"
 GPU_REMEDY = 'run pip install ".[gpu]" (CUDA 12) or ".[gpu13]" (CUDA 13) in the mammo-kit checkout'
 TORCH_REMEDY = 'run pip install ".[torch]" in the mammo-kit checkout'
 TRAIN_REMEDY = 'run pip install ".[train]" in the mammo-kit checkout'

@@ -1,9 +1,10 @@
 """Running the stages of a pipeline side by side, and timing them."""
 
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -11,8 +12,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def ahead(items: Iterable[T], depth: int = 1) -> Iterator[T]:
-    """Yield `items`, none of which may be None, while a thread makes up to `depth` more."""
+def ahead(items: Iterable[T], depth: int = 1) -> Generator[T, None, None]:
+    """Yield `items`, none of which may be None, while a thread makes up to `depth` more.
+
+    An error in making one is raised here, with its traceback. Closing this ends the thread.
+    """
     iterator, thread = iter(items), ThreadPoolExecutor(1)
     queue = deque(thread.submit(next, iterator, None) for _ in range(depth))
     try:
@@ -21,7 +25,8 @@ def ahead(items: Iterable[T], depth: int = 1) -> Iterator[T]:
             # No name is bound to the item, so its GPU memory goes when the consumer lets go.
             yield queue.popleft().result()  # type: ignore[misc]
     finally:
-        thread.shutdown(wait=False, cancel_futures=True)
+        thread.shutdown(cancel_futures=True)
+        queue.clear()
 
 
 def begun_early(futures: Iterable[Future[T]], depth: int) -> Iterator[Future[T]]:
@@ -33,6 +38,33 @@ def begun_early(futures: Iterable[Future[T]], depth: int) -> Iterator[Future[T]]
             yield queue.popleft()
     while queue:
         yield queue.popleft()
+
+
+class _QuickHandover:
+    """While any is entered, threads hand the interpreter to each other sooner.
+
+    The GPU's stages make many short native calls. At Python's default of 5 ms, a stage that wants
+    the interpreter back waits longer than its call took.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._usual = threading.RLock(), 0, 0.0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._usual = sys.getswitchinterval()
+                sys.setswitchinterval(0.0002)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                sys.setswitchinterval(self._usual)
+
+
+QUICK_HANDOVER = _QuickHandover()
 
 
 class Clock:
@@ -59,3 +91,7 @@ class Clock:
         with self._lock:
             seconds, self.seconds = self.seconds, {}
         return seconds
+
+
+BUSY = Clock()
+"""What the stages of this process have spent. A run reports it."""

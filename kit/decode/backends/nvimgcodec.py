@@ -25,16 +25,16 @@ class NvImageCodec:
             color_spec=library.ColorSpec.UNCHANGED,
             apply_exif_orientation=False,
         )
-        # Images come from CUDA's pool, which would otherwise be unmapped after every batch.
         self._cuda = require("cupy").cuda
-        runtime = self._cuda.runtime
-        pool = runtime.deviceGetMemPool(0)
-        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, KEPT_BYTES)
 
     def __call__(self, streams: Sequence[Bytes]) -> list[Any]:
         """A device image for each, or None where it fails. They belong to the current stream."""
         # An image frees its memory on its stream, and crashes the process if the stream has
         # gone first. Python promises no order, so the stream is never released.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(lane := self._cuda.get_current_stream()))
+        # Images come from CUDA's pool, which would otherwise be unmapped after every batch.
+        runtime = self._cuda.runtime
+        pool = runtime.deviceGetMemPool(0)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, KEPT_BYTES)
         sources = [self._library.CodeStream(stream) for stream in streams]
         return self._decoder.decode(sources, params=self._params, cuda_stream=lane.ptr)

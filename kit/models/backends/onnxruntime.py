@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kit.models.layout import Layout, in_batches, on_host, read_layout
+from kit.models.layout import Layout, in_batches, read_layout
 from kit.models.probe import check_runner
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
+from kit.system.arrays import on_host
 from kit.system.errors import InputError, UnavailableError, describe, require
 
 _TYPES = {"float": "float32", "double": "float64"}

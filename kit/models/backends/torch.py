@@ -13,12 +13,14 @@ import platformdirs
 from numpy.typing import NDArray
 
 from kit.models.backends.fused.kernels import FusedKernels
-from kit.models.layout import in_batches, on_host
+from kit.models.layout import in_batches
 from kit.models.member import Member
 from kit.models.probe import check_runner, probe_image
 from kit.models.voting import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
+from kit.system.arrays import on_host
+from kit.system.child import is_child
 from kit.system.errors import (
     GPU_REMEDY,
     TORCH_REMEDY,
@@ -60,20 +62,30 @@ def open_torch_cpu(
     yield in_batches(f"member {member.name}", score, size), size
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """PyTorch's import makes a million objects that stay, and each collection visits them all."""
+    if not is_child():  # A user's own process keeps its garbage collector as it is.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 class TorchGpu:
     """What the members on one GPU share: input batches, a stream and activation memory.
 
     Each member is captured as a CUDA graph, so a batch is one launch and needs no Python while
-    other threads decode. Capturing must be over before those threads start.
+    other threads decode.
     """
 
     def __init__(self, settings: Settings) -> None:
-        gc.disable()  # The import makes a million objects that stay, and each pass visits them all.
-        try:
+        with _without_collections():
             self._torch = torch = import_torch()
-            gc.freeze()
-        finally:
-            gc.enable()
         if not torch.cuda.is_available():
             raise UnavailableError(f"PyTorch {torch.__version__} cannot use this GPU")
         self.notes: list[str] = []
@@ -93,6 +105,7 @@ class TorchGpu:
         from kit.models.network import load_scorer
 
         torch = self._torch
+        usual_tf32 = torch.backends.cudnn.allow_tf32
         torch.backends.cudnn.allow_tf32 = self._half  # TF32 has only the digits of FP16.
         try:
             with torch.cuda.stream(self._stream), torch.no_grad():
@@ -113,6 +126,8 @@ class TorchGpu:
             ) from error
         except (RuntimeError, AssertionError) as error:
             raise UnavailableError(f"PyTorch fails on the GPU ({describe(error)})") from error
+        finally:
+            torch.backends.cudnn.allow_tf32 = usual_tf32
         yield run, size  # `scorer` lives on here; the graph holds only its addresses.
 
     def _fuse(self, scorer: Any, batch: Any, recipe: Recipe) -> tuple[Any, Runner]:
@@ -178,7 +193,9 @@ class TorchGpu:
     def _capture(self, forward: Any, batch: Any) -> tuple[Callable[[], None], Any]:
         """What scores the batch again, and where it puts the scores."""
         graph = self._torch.cuda.CUDAGraph()
-        with self._torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+        # Other threads may go on using the GPU, such as those of a loop that is still open.
+        options = {"pool": self._pool, "stream": self._stream, "capture_error_mode": "thread_local"}
+        with self._torch.cuda.graph(graph, **options):
             output = forward(batch)
         self._graphs.append(graph)
         return graph.replay, output

@@ -1,29 +1,28 @@
 """Reading files for the GPU.
 
-Child processes parse them. In the worker, pydicom would hold the interpreter for about as long as
-the GPU takes to decode, and the threads that feed the GPU would wait for it.
+Child processes parse them. In the process that feeds the GPU, pydicom would hold the interpreter
+for about as long as the GPU takes to decode.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kit.cases.case import Case
 from kit.decode.encoded import Encoded, Outline
-from kit.run.cpu_pool import Loaded
+from kit.system.child import beat
+from kit.system.child_pool import ChildPool
 from kit.system.errors import ImageError
-from kit.system.old_child import ChildPool
 
 _MOST_CHILDREN = 4
 _FILES_TO_A_CALL = 8
 
 
-class Reader:
-    def __init__(self, cores: int, patience: float, beat: Callable[[], object]) -> None:
-        """A child that takes `patience` seconds is given up. `beat` is told of each answer."""
-        size, self._beat = min(cores, _MOST_CHILDREN), beat
-        self._children = ChildPool(size, tuple, lambda _: None, patience)
+class StreamReader:
+    def __init__(self, cores: int, patience: float) -> None:
+        """A child that takes `patience` seconds is given up."""
+        size = min(cores, _MOST_CHILDREN)
+        self._children = ChildPool(size, patience=patience)
         self._threads = ThreadPoolExecutor(size)
 
     def start(self) -> None:
@@ -31,16 +30,15 @@ class Reader:
         for _ in range(self._children.size):
             self._children.submit(_outlines, [])
 
-    def __call__(self, cases: Sequence[Case]) -> list[Encoded | Loaded | None]:
-        """For each case its stream, or why it fails, or None where the CPU has to try."""
-        paths = [case.path for case in cases]
-        size = min(_FILES_TO_A_CALL, math.ceil(len(paths) / self._children.size))
+    def __call__(self, paths: Sequence[str]) -> list[Encoded | ImageError | None]:
+        """For each file its stream, or why it fails, or None where the CPU has to try."""
+        size = min(_FILES_TO_A_CALL, math.ceil(len(paths) / self._children.size)) or 1
         groups = [paths[first : first + size] for first in range(0, len(paths), size)]
         answers = [self._children.submit(_outlines, group) for group in groups]
         filling = []
         for group, answer in zip(groups, answers, strict=True):
             filling.append(self._threads.map(_filled, answer.result() or [None] * len(group)))
-            self._beat()
+            beat()
         return [file for files in filling for file in files]
 
     def close(self) -> None:
@@ -48,15 +46,15 @@ class Reader:
         self._children.close()
 
 
-def _outlines(paths: Sequence[str]) -> list[Outline | Loaded | None]:
-    found: list[Outline | Loaded | None] = []
+def _outlines(paths: Sequence[str]) -> list[Outline | ImageError | None]:
+    found: list[Outline | ImageError | None] = []
     for path in paths:
         try:
             found.append(Outline.read(Path(path)))
         except ImageError as error:
-            found.append(Loaded(error=str(error)))
+            found.append(error)
     return found
 
 
-def _filled(found: Outline | Loaded | None) -> Encoded | Loaded | None:
+def _filled(found: Outline | ImageError | None) -> Encoded | ImageError | None:
     return found.filled() if isinstance(found, Outline) else found

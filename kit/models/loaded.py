@@ -1,0 +1,71 @@
+"""Models that are ready to score."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from kit.models.cascade import Cascade, LoadedMember
+from kit.models.ensemble import Ensemble
+from kit.models.rules import EnsembleRules
+from kit.preprocess.recipe import Recipe
+from kit.system.errors import InputError
+
+
+@dataclass(eq=False, repr=False)
+class LoadedModels:
+    """What `kit.load_models` returns. They stay loaded until they are closed or dropped."""
+
+    ensemble: Ensemble
+    members: list[LoadedMember]
+    """Cheapest first."""
+    runners: dict[str, str]
+    """What runs each member, by its name."""
+    notes: list[str] = field(default_factory=list)
+    """Why faster runners were passed over."""
+    resources: ExitStack = field(default_factory=ExitStack)
+    limit: int | None = None
+    """From their next batch on, only this many members score. A time budget sets it."""
+
+    @property
+    def recipe(self) -> Recipe | tuple[Recipe, ...]:
+        """What `prepare_images` needs: the members' recipe, or all of them if they differ."""
+        recipes = self.ensemble.recipes
+        return recipes[0] if len(recipes) == 1 else recipes
+
+    @property
+    def rules(self) -> EnsembleRules:
+        """What `combine_scores` needs."""
+        return EnsembleRules(**asdict(self.ensemble.rules), members=self.ensemble.members)
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(runner.endswith("(GPU)") for runner in self.runners.values())
+
+    def cascade(self, *, early_stop: bool) -> tuple[Cascade, tuple[str, ...]]:
+        """With the names of its members, if `limit` leaves any out."""
+        if not self.members:
+            raise InputError("these models were closed; load them again")
+        ensemble, members = self.ensemble, self.members
+        voting = ensemble.rules.combine == "vote"
+        names: tuple[str, ...] = ()
+        if self.limit and self.limit < len(members):
+            members = [each for each in members if voting or each.member.weight][: self.limit]
+            ensemble = ensemble.only([each.member.name for each in members])
+            names = tuple(member.name for member in ensemble.members)
+        if early_stop and voting:
+            return Cascade(members, ensemble.rules.votes_needed(ensemble.members)), names
+        return Cascade(members, None), names
+
+    def close(self) -> None:
+        self.members = []
+        self.resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        members = ", ".join(f"{name} in {runner}" for name, runner in self.runners.items())
+        return f"<LoadedModels: {members}>"

@@ -1,0 +1,285 @@
+"""The six stages from files to a submission, as plain functions in the caller's process.
+
+    cases = kit.read_cases("data")
+    models = kit.load_models("models")
+    images = kit.decode_images(cases)
+    inputs = kit.prepare_images(images, models.recipe)
+    scores = kit.score_images(inputs, models)
+    answer = kit.combine_scores(scores, models.rules)
+
+`kit.infer` runs the same functions in worker processes, and adds a journal and recovery.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from loky import cpu_count
+
+from kit import demo
+from kit.cases.case import Case
+from kit.cases.sources import find_cases
+from kit.models.backends.python import open_own_models
+from kit.models.ensemble import Ensemble, read_ensemble
+from kit.models.loaded import LoadedModels
+from kit.models.runners import open_models
+from kit.preprocess.boxes import with_any_boxes
+from kit.preprocess.recipe import Recipe
+from kit.results.outcome import Outcome
+from kit.settings import Backend, Decoder, Device, Precision, Settings, Split
+from kit.settings.fields import convert
+from kit.stages.batches import Batch, Batches, taking
+from kit.stages.decoding import ImageDecoder
+from kit.stages.machine import choose_gpu, choose_threads
+from kit.stages.preparing import FindBox, prepare_batch, regrouped
+from kit.stages.scoring import score_batches
+from kit.system.devices import Attempt, visible_gpus
+from kit.system.errors import InputError, UnavailableError
+from kit.system.overlap import ahead
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kit.models.rules import EnsembleRules
+
+_log = logging.getLogger(__name__)
+_BATCHES_AHEAD = 2
+PathLike = str | os.PathLike[str]
+
+
+def read_cases(
+    data: PathLike | Sequence[PathLike] | pd.DataFrame,
+    *,
+    split: Split = "auto",
+    boxes: PathLike = "",
+) -> pd.DataFrame:
+    """A row for each image, with `patient_id`, `image_id`, `path` and whatever else is known.
+
+    `data` is a data folder, a table, any folder tree, files, or a DataFrame with a column `path`.
+    A data folder gives its test.csv if it has one, unless `split` is "train". `boxes` names a
+    table of crop boxes; by default it is the data's boxes.csv, if there is one.
+    """
+    import pandas as pd
+
+    from kit.cases.frames import as_frame, frame_cases
+    from kit.cases.table import split_of
+
+    if isinstance(data, pd.DataFrame):
+        frame, cases = frame_cases(data)
+        return as_frame(with_any_boxes(cases, None, os.fspath(boxes))) if boxes else frame
+    names = convert("data", data, tuple[str, ...])
+    if not names or not all(names):
+        raise InputError("data is empty; name a folder, a table or some files")
+    sources = [Path(name).expanduser() for name in names]
+    chosen = split_of(sources, convert("split", split, Split))
+    cases = find_cases(sources, scoring=True, split=chosen, needs_breasts=False)
+    frame = as_frame(with_any_boxes(cases, sources[0], os.fspath(boxes)))
+    if chosen != "auto" and "split" not in frame:
+        frame["split"] = chosen
+    return frame
+
+
+def load_models(
+    models: PathLike | Mapping[str, Any] | Ensemble,
+    *,
+    recipe: Recipe | None = None,
+    device: Device = "auto",
+    backend: Backend = "auto",
+    precision: Precision = "fp16",
+    batch_size: int = 8,
+    compile: bool = True,
+    fused: bool = True,
+    engine_dir: PathLike = "",
+    threads: int = 0,
+    attempt: Attempt = nullcontext,
+) -> LoadedModels:
+    """Load a model folder, or take your own models by name.
+
+    A function of your own gets uint8 pixels, N x height x width, as `batch.pixels` has them. An
+    `nn.Module` gets floats from 0 to 1, N x 1 x height x width. Either returns N probabilities.
+    `recipe` says how their input is made; for a folder, it replaces the folder's own.
+    The other keywords are the settings of `kit.infer`, whose workers pass `attempt`.
+    """
+    settings = Settings(
+        device=device,
+        backend=backend,
+        precision=precision,
+        batch_size=batch_size,
+        compile=compile,
+        fused=fused,
+        engine_dir=os.fspath(engine_dir),
+        threads=threads,
+    )
+    on_gpu = choose_gpu(settings, visible_gpus()) is not None
+    if recipe is not None:
+        (recipe,) = _as_recipes([recipe])
+    if isinstance(models, Mapping):
+        return open_own_models(models, recipe or Recipe(), settings, on_gpu=on_gpu)
+    if not isinstance(models, str | os.PathLike | Ensemble):
+        raise InputError(
+            "models must be a model folder, or your own by name, as in {'mine': model}; "
+            f"got {type(models).__name__}"
+        )
+    with ExitStack() as stack:
+        if isinstance(models, Ensemble):
+            ensemble = models
+        elif not os.fspath(models):
+            raise InputError("models is empty; name a model folder, or the word demo")
+        else:
+            ensemble = read_ensemble(stack.enter_context(demo.model_folder(os.fspath(models))))
+        if recipe:
+            ensemble = ensemble.with_recipe(recipe)
+        loaded = open_models(
+            ensemble, settings, on_gpu=on_gpu, threads=settings.threads, attempt=attempt
+        )
+    _tell(loaded.notes)
+    return loaded
+
+
+def decode_images(
+    cases: pd.DataFrame | Iterator[Sequence[Case]],
+    *,
+    device: Device = "auto",
+    decoder: Decoder | ImageDecoder = "auto",
+    chunk_size: int = 64,
+    threads: int = 0,
+) -> Batches:
+    """Lazy batches of stored values, in the table's order, of at most `chunk_size` files.
+
+    `cases` needs only a column `path`. A file that cannot be decoded goes to `batch.failed`.
+    A worker of `kit.infer` passes its chunks as they arrive, and a decoder that it keeps open.
+    """
+    name = "auto" if isinstance(decoder, ImageDecoder) else decoder
+    settings = Settings(device=device, decoder=name, chunk_size=chunk_size, threads=threads)
+    on_gpu = choose_gpu(settings, visible_gpus()) is not None
+    table, chunks = _in_chunks(cases, settings.chunk_size)
+
+    def begin() -> Generator[Batch, None, None]:
+        with ExitStack() as stack:
+            if isinstance(decoder, ImageDecoder):
+                opened = decoder
+            else:
+                cores = choose_threads(settings, cpu_count())
+                opened = ImageDecoder(settings, on_gpu=on_gpu, threads=cores)
+                stack.enter_context(closing(opened))
+                if settings.device == "gpu" and settings.decoder == "auto" and not opened.on_gpu:
+                    problem = "device is gpu, but no decoder works on it"
+                    raise UnavailableError(". ".join([problem, *opened.notes]))
+                _tell(at_first := opened.notes)
+                stack.callback(lambda: _tell(opened.notes[len(at_first) :]))
+            decoded = stack.enter_context(closing(opened.decode(chunks)))
+            # `map` holds no batch while it waits for the next, so their GPU memory can go.
+            yield from map(  # noqa: C417
+                lambda images: Batch(images=images, table=table, on_gpu=opened.on_gpu), decoded
+            )
+
+    return Batches(begin)
+
+
+def prepare_images(
+    images: Iterable[Batch],
+    recipe: Recipe | Sequence[Recipe] | None = None,
+    *,
+    crop: FindBox | None = None,
+    batch_size: int | None = None,
+    device: Device = "auto",
+    threads: int = 0,
+) -> Batches:
+    """Lazy batches of model inputs. By default they stay on the device that decoded them.
+
+    `crop` replaces the recipe's way of finding the breast. It gets a small uint8 picture, and
+    returns x0, y0, x1 and y1 as fractions of its sides, or None if it finds nothing.
+    With `batch_size`, every batch but the last has that many images.
+    """
+    recipes = _as_recipes(recipe if isinstance(recipe, list | tuple) else [recipe or Recipe()])
+    settings = Settings(device=device, threads=threads)
+    choose_gpu(settings, visible_gpus())
+    size = None if batch_size is None else convert("batch_size", batch_size, int)
+    if size is not None and size < 1:
+        raise InputError(f"batch_size must be at least 1, got {size}")
+    if crop is not None and not callable(crop):
+        raise InputError(f"crop must be a function, got {crop!r}; the recipe names the kit's own")
+
+    def begin() -> Generator[Batch, None, None]:
+        workers = ThreadPoolExecutor(choose_threads(settings, cpu_count()))
+        with workers, taking(images, "decode_images") as decoded:
+            prepared = map(  # noqa: C417
+                lambda batch: prepare_batch(batch, recipes, crop, settings.device, workers), decoded
+            )
+            with closing(ahead(prepared, _BATCHES_AHEAD)) as batches:
+                yield from regrouped(batches, size) if size else batches
+
+    return Batches(begin)
+
+
+def score_images(
+    inputs: Iterable[Batch],
+    models: LoadedModels,
+    *,
+    early_stop: bool = True,
+    device: Device = "auto",
+    deliver: Callable[[list[Outcome]], object] | None = None,
+) -> pd.DataFrame:
+    """The rows of images.csv: each image's status and scores, then the table's other columns.
+
+    `early_stop` leaves out the scores that cannot change a vote. A worker of `kit.infer` passes
+    `deliver`, which gets the outcomes as they are decided; nothing is returned then.
+    """
+    if not isinstance(models, LoadedModels):
+        raise InputError(f"models must come from load_models, got {type(models).__name__}")
+    place = "gpu" if models.on_gpu else "cpu"
+    if convert("device", device, Device) not in ("auto", place):
+        raise InputError(f"the models are on the {place}; use load_models(..., device={device!r})")
+    early_stop = convert("early_stop", early_stop, bool)
+    scored = []
+    with taking(inputs, "prepare_images") as batches:
+        for decided in score_batches(batches, models, early_stop=early_stop):
+            if deliver:
+                deliver([outcome for _, _, outcome in decided])
+            else:
+                scored += decided
+    if deliver:
+        return None
+    from kit.results.frames import score_frame
+
+    return score_frame(scored, [member.name for member in models.ensemble.members])
+
+
+def combine_scores(
+    scores: pd.DataFrame, rules: EnsembleRules, *, by: str = "prediction_id"
+) -> pd.DataFrame:
+    """The rows of submission.csv: `cancer` for each breast, or for each value of the column `by`.
+
+    One with no scored image gets 0, with a warning. `models.rules.change(...)` makes other rules.
+    """
+    from kit.results.frames import combined_frame
+
+    return combined_frame(scores, rules, by)
+
+
+def _in_chunks(cases: Any, size: int) -> tuple[pd.DataFrame | None, Iterable[Sequence[Case]]]:
+    """The table as it is now, so that later edits do not reach a loop."""
+    if isinstance(cases, Iterator):
+        return None, cases
+    from kit.cases.frames import frame_cases
+
+    table, rows = frame_cases(cases)
+    return table, [rows[first : first + size] for first in range(0, len(rows), size)]
+
+
+def _as_recipes(recipes: Sequence[Any]) -> tuple[Recipe, ...]:
+    if not recipes or not all(isinstance(recipe, Recipe) for recipe in recipes):
+        given = ", ".join(type(recipe).__name__ for recipe in recipes) or "none"
+        raise InputError(f"recipe must be a kit.Recipe, such as models.recipe; got {given}")
+    return tuple(dict.fromkeys(recipes))
+
+
+def _tell(notes: Sequence[str]) -> None:
+    for note in notes:
+        _log.warning(f"Note: {note}")

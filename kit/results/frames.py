@@ -1,0 +1,115 @@
+"""Results as DataFrames. Importing this module loads pandas."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kit.cases.case import Case
+from kit.cases.columns import HEADER_COLUMNS, distinct_titles
+from kit.models.member import MEMBERS_USED, RESULT_COLUMNS
+from kit.models.rules import EnsembleRules
+from kit.models.voting import is_probability
+from kit.results.outcome import Outcome, Row, with_remarks
+from kit.results.submission import unscored_warning
+from kit.results.tables import read_names
+from kit.system.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def outcome_frame(
+    rows: Sequence[Row], table: pd.DataFrame | None, members: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The columns of images.csv, then the table's others. The rows keep the table's index."""
+    assert table is not None, "cases that came with no table have no DataFrame"
+    given = table.iloc[[case.row for case, _ in rows]]
+    ids = [title for title in RESULT_COLUMNS[:3] if title in given]
+    results: dict[str, Any] = {title: given[title].array for title in ids}
+    for title in RESULT_COLUMNS[3:]:
+        results[title] = np.array([getattr(outcome, title) for _, outcome in rows], object)
+    for name in members:
+        results[name] = np.array([row.scores.get(name, np.nan) for _, row in rows], np.float32)
+    others = [title for title in given.columns if title not in (*ids, *HEADER_COLUMNS)]
+    titles = distinct_titles([str(title) for title in others], taken=[*results, MEMBERS_USED])
+    results |= {title: given[other].array for title, other in zip(titles, others, strict=True)}
+    return pd.DataFrame(results, index=given.index)
+
+
+def score_frame(
+    scored: Iterable[tuple[pd.DataFrame, Case, Outcome]], members: Sequence[str]
+) -> pd.DataFrame:
+    """In the order of the table, or of each table in turn."""
+    tables: dict[int, tuple[pd.DataFrame, list[Row]]] = {}
+    for table, case, outcome in scored:
+        _, rows = tables.setdefault(id(table), (table, []))
+        rows.append((case, with_remarks(case, outcome, len(members))))
+    frames = [
+        outcome_frame(sorted(rows, key=lambda row: row[0].row), table, members)
+        for table, rows in tables.values()
+    ]
+    if not frames:
+        return pd.DataFrame(columns=[*RESULT_COLUMNS, *members])
+    scores = pd.concat(frames)
+    failed = scores[scores["status"] == "failed"]
+    if len(failed):
+        first = failed["reason"].iloc[0]
+        _log.warning(f"{len(failed):,} of {len(scores):,} image(s) failed (first: {first})")
+    return scores
+
+
+def combined_frame(scores: pd.DataFrame, rules: EnsembleRules, by: str) -> pd.DataFrame:
+    if not isinstance(rules, EnsembleRules):
+        raise InputError("rules must be models.rules, or a changed copy from models.rules.change")
+    if by == "prediction_id" and by not in scores:
+        raise InputError(
+            "the scores have no prediction_id; give the cases that column or laterality, or "
+            "combine them by another column, as in by='patient_id'"
+        )
+    if missing := [name for name in (by, *(m.name for m in rules.members)) if name not in scores]:
+        raise InputError(f"the scores have no column {', '.join(missing)}")
+    groups = [None if _is_empty(group) else group for group in scores[by].tolist()]
+    images = list(zip(groups, _image_values(scores, rules), strict=True))
+    if lost := sum(group is None and value is not None for group, value in images):
+        raise InputError(f"{lost:,} scored image(s) have no {by}; fill it in, or drop those rows")
+    images = [(group, value) for group, value in images if group is not None]
+    predictions = rules.predictions(images)
+    scored = {group for group, value in images if value is not None}
+    if unscored := [str(group) for group in predictions if group not in scored]:
+        _log.warning(unscored_warning(unscored, "in the result"))
+    return pd.DataFrame({by: list(predictions), "cancer": np.array(list(predictions.values()))})
+
+
+def _is_empty(value: Any) -> bool:
+    return bool(pd.isna(value)) or value == ""
+
+
+def _image_values(scores: pd.DataFrame, rules: EnsembleRules) -> list[float | None]:
+    """Each image's vote or mean, or None if it was not scored."""
+    names = [member.name for member in rules.members]
+    statuses = scores["status"].tolist() if "status" in scores else ["scored"] * len(scores)
+    used = scores[MEMBERS_USED].tolist() if MEMBERS_USED in scores else [""] * len(scores)
+    try:
+        numbers = scores[names].to_numpy(np.float32, na_value=np.nan).tolist()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the scores of {', '.join(names)} must be numbers: {error}") from error
+    values: list[float | None] = []
+    for label, status, cell, row in zip(scores.index, statuses, used, numbers, strict=True):
+        if status != "scored":
+            values.append(None)
+            continue
+        known = {name: score for name, score in zip(names, row, strict=True) if not np.isnan(score)}
+        for name, score in known.items():
+            if not is_probability(score):
+                raise InputError(f"row {label}: {name} must be from 0 to 1, got {score:g}")
+        applied = rules if _is_empty(cell) else rules.only(read_names(cell))
+        value = applied.image_value(applied.members, known)
+        if value is None:
+            raise InputError(
+                f"row {label} lacks a score that these rules need. Early stopping leaves scores "
+                "out; use score_images(..., early_stop=False)"
+            )
+        values.append(value)
+    return values

@@ -1,0 +1,53 @@
+"""images.csv: a row for each image, with what became of it and the table's other columns."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kit.cases.columns import distinct_titles
+from kit.cases.csv_files import csv_text, escape, escape_text, unescape
+from kit.models.member import MEMBERS_USED, RESULT_COLUMNS
+from kit.results.record import Run
+
+
+def image_table(run: Run) -> list[list[Any]]:
+    """The header and the rows. A score that was not computed is None."""
+    names = [member.name for member in run.ensemble.members] if run.ensemble else []
+    reduced = any(outcome.members for _, outcome in run.rows)
+    header = [*RESULT_COLUMNS, *names]
+    others = distinct_titles(_other_columns(run), taken=[*header, MEMBERS_USED])
+    if reduced:
+        header.append(MEMBERS_USED)
+    table: list[list[Any]] = [header + others]
+    for case, outcome in run.rows:
+        row: list[Any] = [*case.key, case.prediction_id]
+        row += [outcome.status, outcome.reason, outcome.decoder]
+        row += [np.float32(outcome.scores[n]) if n in outcome.scores else None for n in names]
+        if reduced:
+            row.append(_names_text(outcome.members))
+        table.append([*row, *case.columns.values()])
+    return table
+
+
+def images_text(run: Run) -> str:
+    table = image_table(run)
+    own = len(table[0]) - len(_other_columns(run))
+    return csv_text([*map(escape, row[:own]), *map(escape_text, row[own:])] for row in table)
+
+
+def _other_columns(run: Run) -> list[str]:
+    return list(run.rows[0][0].columns)
+
+
+def _names_text(names: Sequence[str]) -> str:
+    """Separated by spaces. A name that has one is quoted."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=" ", lineterminator="").writerow(names)
+    return text.getvalue()
+
+
+def read_names(cell: str) -> tuple[str, ...]:
+    return tuple(next(csv.reader([unescape(cell)], delimiter=" "), ()))

@@ -1,0 +1,76 @@
+"""What a worker does with its chunks: score them, or save their model inputs."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import cv2
+
+from kit.pipeline import prepare_images, score_images
+from kit.preprocess.cpu import encode_image
+from kit.preprocess.recipe import Recipe
+from kit.results.outcome import Key, Outcome
+from kit.run.stamps import prepared_path, written_stamp
+from kit.run.worker import Task, Worker
+from kit.stages.batches import Batch, StagedImage
+from kit.system.arrays import on_host
+from kit.system.errors import CARRIES_ON, RunError
+from kit.system.files import write_atomically
+from kit.system.overlap import BUSY
+
+_PREVIEW_HEIGHT = 420
+
+
+def score(worker: Worker, task: Task) -> None:
+    assert worker.models is not None
+    for images in worker.decoded(task):
+        inputs = prepare_images(images, worker.plan.recipes, threads=worker.plan.threads)
+        inputs_seen = _with_previews(inputs, task.previews)
+        score_images(inputs_seen, worker.models, early_stop=task.early_stop, deliver=worker.deliver)
+
+
+def prepare(worker: Worker, task: Task) -> None:
+    """Without a folder, the inputs are only made."""
+    recipes, threads = worker.plan.recipes, worker.plan.threads
+    if task.folder:  # A saved JPEG is the round trip, so it must not be applied beforehand as well.
+        recipes = (replace(recipes[0], image_format="png"),)
+    save = partial(_save, task, worker.plan.recipes[0])
+    with ThreadPoolExecutor(threads) as writers:
+        for images in worker.decoded(task):
+            inputs = prepare_images(images, recipes, threads=threads)
+            for batch in _with_previews(inputs, task.previews):
+                outcomes = [image.outcome for image in batch.images]
+                if task.folder:
+                    with BUSY("write"):
+                        outcomes = list(writers.map(save, batch.images))
+                worker.deliver(outcomes)
+
+
+def _save(task: Task, recipe: Recipe, image: StagedImage) -> Outcome:
+    if not (image.ok and task.folder):
+        return image.outcome
+    (pixels,) = image.inputs.values()
+    path = prepared_path(task.folder, image.case, recipe)
+    try:
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, encode_image(on_host(pixels), recipe.image_format))
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror}; {CARRIES_ON}") from error
+    return replace(image.outcome, stamp=written_stamp(task.folder, image.case, recipe))
+
+
+def _with_previews(batches: Iterable[Batch], wanted: frozenset[Key]) -> Iterator[Batch]:
+    for batch in batches:
+        for image in batch.good:
+            if image.case.key in wanted:
+                image.outcome = replace(image.outcome, preview=_preview(image))
+        yield batch
+
+
+def _preview(image: StagedImage) -> Any:
+    pixels = on_host(next(iter(image.inputs.values())))
+    height, width = pixels.shape
+    size = max(1, width * _PREVIEW_HEIGHT // height), _PREVIEW_HEIGHT
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)

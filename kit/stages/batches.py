@@ -1,0 +1,182 @@
+"""What passes from one stage to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kit.cases.case import Case
+from kit.decode.header import Header
+from kit.preprocess.recipe import Recipe
+from kit.results.outcome import Outcome, with_remarks
+from kit.system.arrays import as_array, on_host, stack, wait_for_gpu
+from kit.system.errors import GPU_REMEDY, InputError, require
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(kw_only=True)
+class StagedImage:
+    """One file: its stored values after decoding, and its model inputs after preparing."""
+
+    case: Case
+    outcome: Outcome
+    """Its status is `prepared` for as long as all is well."""
+    header: Header | None = None
+    values: Any = None
+    on_gpu: bool = False
+    """Whether `values` is a CuPy array."""
+    extremes: tuple[int, int] | None = None
+    """The lowest and the highest of `values`, if the decoder has found them."""
+    inputs: dict[Recipe, Any] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome.status == "prepared"
+
+    def failed(self, reason: str) -> StagedImage:
+        outcome = replace(self.outcome, status="failed", reason=reason)
+        return StagedImage(case=self.case, outcome=outcome)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Batch:
+    """Some images after a stage. It may be kept: no later batch overwrites it."""
+
+    images: Sequence[StagedImage]
+    table: pd.DataFrame | None
+    """All of the cases, if they came as a DataFrame."""
+    on_gpu: bool
+    recipes: tuple[Recipe, ...] = ()
+    """Empty until it is prepared."""
+
+    @property
+    def good(self) -> list[StagedImage]:
+        return [image for image in self.images if image.ok]
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        """The rows that came through, in the order of `pixels`. `reason` holds any remark."""
+        return self._rows(self.good).drop(columns="status")
+
+    @cached_property
+    def failed(self) -> pd.DataFrame:
+        """The other rows, each with its `status` and `reason`."""
+        return self._rows([image for image in self.images if not image.ok])
+
+    @cached_property
+    def pixels(self) -> Any:
+        """NumPy on the CPU, and CuPy on the GPU. What you change in them reaches the next stage.
+
+        After decoding, they are a list of stored values, as sizes differ. After preparing, they
+        are one uint8 array, N x height x width; with several recipes, that of the first.
+        """
+        if self.recipes:
+            return self._stacked_inputs()
+        for image in self.good:
+            if self.on_gpu:
+                # A copy belongs to the reader's stream, so no decoder can reuse it too soon.
+                copy = require("cupy", GPU_REMEDY).array(image.values)
+                wait_for_gpu()
+                image.values = copy
+            image.on_gpu, image.extremes = self.on_gpu, None
+        return [image.values for image in self.good]
+
+    def _stacked_inputs(self) -> Any:
+        recipe = self.recipes[0]
+        if not self.good:
+            library = require("cupy", GPU_REMEDY) if self.on_gpu else np
+            return library.empty((0, recipe.height, recipe.width), np.uint8)
+        pixels = stack([image.inputs[recipe] for image in self.good], on_gpu=self.on_gpu)
+        for image, view in zip(self.good, pixels, strict=True):
+            image.inputs[recipe] = view
+        return pixels
+
+    @property
+    def was_opened(self) -> bool:
+        """Whether the user has had its pixels, and so may have work queued on them."""
+        return "pixels" in vars(self)
+
+    def with_pixels(self, pixels: Iterable[Any]) -> Batch:
+        """A copy with other pixels, one image for each of `cases`, for a step of your own."""
+        arrays = [as_array(image) for image in pixels]
+        if len(arrays) != len(self.good):
+            raise InputError(f"the batch has {len(self.good)} image(s), but got {len(arrays)}")
+        others = iter(arrays)
+        images = [self._with(image, next(others)) if image.ok else image for image in self.images]
+        changed = replace(self, images=images)
+        changed.pixels  # noqa: B018  It takes them to the batch's device.
+        return changed
+
+    def _with(self, image: StagedImage, pixels: Any) -> StagedImage:
+        if not self.on_gpu:
+            pixels = on_host(pixels)
+        if not self.recipes:
+            if pixels.ndim != 2 or not pixels.size or pixels.dtype.kind not in "uif":
+                raise InputError(
+                    f"stored values must be numbers in rows and columns, got {pixels.dtype} "
+                    f"of shape {pixels.shape}"
+                )
+            assert image.header is not None
+            header = replace(image.header, rows=pixels.shape[0], columns=pixels.shape[1])
+            return replace(image, header=header, values=pixels)
+        recipe = self.recipes[0]
+        if len(self.recipes) > 1:
+            raise InputError("the batch has pixels for several recipes; change the stored values")
+        if pixels.shape != (recipe.height, recipe.width) or pixels.dtype != np.uint8:
+            raise InputError(
+                f"a model input must be uint8 of shape {(recipe.height, recipe.width)}, "
+                f"got {pixels.dtype} of shape {pixels.shape}"
+            )
+        return replace(image, inputs={recipe: pixels})
+
+    def _rows(self, images: Sequence[StagedImage]) -> pd.DataFrame:
+        from kit.results.frames import outcome_frame
+
+        rows = [(image.case, with_remarks(image.case, image.outcome)) for image in images]
+        return outcome_frame(rows, self.table)
+
+    def __repr__(self) -> str:
+        stage, place = "prepared" if self.recipes else "decoded", "GPU" if self.on_gpu else "CPU"
+        good = len(self.good)
+        return f"<Batch: {good} {stage} on the {place}, {len(self.images) - good} failed>"
+
+
+@dataclass(frozen=True, repr=False)
+class Batches:
+    """Lazy batches. Each loop over them does the work anew, so they serve for several epochs."""
+
+    begin: Callable[[], Generator[Batch, None, None]]
+
+    def __iter__(self) -> Generator[Batch, None, None]:
+        return self.begin()
+
+    def __repr__(self) -> str:
+        return "<Batches: nothing is read until a loop asks for one>"
+
+
+@contextmanager
+def taking(batches: Iterable[Batch], expected: str) -> Iterator[Iterator[Batch]]:
+    """The batches of an earlier stage. If they are lazy, that stage ends when this block does."""
+
+    def checked(batch: Any) -> Batch:
+        if not isinstance(batch, Batch):
+            raise InputError(f"expected the batches of {expected}, got {type(batch).__name__}")
+        return batch
+
+    if isinstance(batches, Batch):
+        batches = [batches]
+    if isinstance(batches, str | Mapping) or hasattr(batches, "columns"):
+        checked(batches)
+    iterator = iter(batches)
+    try:
+        yield map(checked, iterator)
+    finally:
+        if iterator is not batches and isinstance(iterator, Generator):
+            iterator.close()

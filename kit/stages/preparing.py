@@ -1,0 +1,193 @@
+"""From stored values to model inputs, on the device that has them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from kit.decode.gpu import DevicePixels
+from kit.preprocess import cpu, otsu
+from kit.preprocess.geometry import FRACTIONS_UP_TO, CellSums
+from kit.preprocess.gpu import shared_preprocessor
+from kit.preprocess.recipe import Recipe
+from kit.stages.batches import Batch, StagedImage
+from kit.system.arrays import on_host
+from kit.system.child import beat
+from kit.system.errors import GPU_REMEDY, ImageError, InputError, describe, require
+from kit.system.overlap import BUSY
+
+FindBox = Callable[[NDArray[np.uint8]], Any]
+"""From a small picture to x0, y0, x1 and y1 as fractions of its sides, or None for no box."""
+
+Made = tuple[Any, str] | ImageError
+"""A model input with any remark on it, or why there is none."""
+
+_IMAGE_ERRORS = (ImageError, MemoryError, cv2.error)
+
+
+def prepare_batch(
+    batch: Batch, recipes: Sequence[Recipe], crop: FindBox | None, device: str, threads: Executor
+) -> Batch:
+    """`batch` stays as it is. The result holds none of its stored values."""
+    if batch.recipes:
+        raise InputError("these images are prepared already; pass those of decode_images")
+    on_gpu = batch.on_gpu if device == "auto" else device == "gpu"
+    images = [_placed(image, on_gpu=on_gpu) for image in batch.images]
+    applied = list(recipes)
+    if crop:
+        images = _with_own_boxes(images, crop, recipes[0], threads)
+        applied = [replace(recipe, crop="boxes") for recipe in recipes]
+    elif any(recipe.crop == "boxes" for recipe in recipes):
+        _require_boxes(batch)
+
+    good = [image for image in images if image.ok]
+    by_recipe = [_model_inputs(good, recipe, threads, on_gpu=on_gpu) for recipe in applied]
+    by_image = zip(*by_recipe, strict=True)
+    prepared = [_prepared(each, recipes, next(by_image)) if each.ok else each for each in images]
+    return Batch(images=prepared, table=batch.table, on_gpu=on_gpu, recipes=tuple(recipes))
+
+
+def _placed(image: StagedImage, *, on_gpu: bool) -> StagedImage:
+    """The GPU's kernels take uint16 and must know its range. The CPU takes the rest."""
+    if not image.on_gpu or (on_gpu and image.extremes):
+        return image
+    if not on_gpu or image.values.dtype != np.uint16:
+        return replace(image, values=on_host(image.values), on_gpu=False)
+    values = require("cupy", GPU_REMEDY).ascontiguousarray(image.values)
+    return replace(image, values=values, extremes=(int(values.min()), int(values.max())))
+
+
+def _require_boxes(batch: Batch) -> None:
+    if batch.table is not None and "crop_x0" not in batch.table:
+        raise InputError(
+            "the recipe crops by boxes, but the cases have none; use read_cases(data, boxes=FILE), "
+            "add the columns crop_x0, crop_y0, crop_x1 and crop_y1, or pass a crop function"
+        )
+
+
+def _model_inputs(
+    images: Sequence[StagedImage], recipe: Recipe, threads: Executor, *, on_gpu: bool
+) -> list[Made]:
+    futures = {
+        index: threads.submit(_on_cpu, image, recipe, upload=on_gpu)
+        for index, image in enumerate(images)
+        if not image.on_gpu
+    }
+    made: dict[int, Made] = {}
+    if others := [index for index, image in enumerate(images) if image.on_gpu]:
+        pairs = [(_device_pixels(images[index]), images[index].case.hints) for index in others]
+        with BUSY("preprocess"):
+            results = shared_preprocessor()(pairs, recipe)
+        for index, result in zip(others, results, strict=True):
+            made[index] = result if isinstance(result, ImageError) else (result.image, result.note)
+    made |= {index: future.result() for index, future in futures.items()}
+    return [made[index] for index in range(len(images))]
+
+
+def _on_cpu(image: StagedImage, recipe: Recipe, *, upload: bool) -> Made:
+    assert image.header is not None
+    try:
+        with BUSY("preprocess"):
+            pixels, note = cpu.preprocess(image.values, image.header, recipe, image.case.hints)
+    except _IMAGE_ERRORS as error:
+        return ImageError(describe(error))
+    beat()
+    return (shared_preprocessor().upload(pixels) if upload else pixels), note
+
+
+def _device_pixels(image: StagedImage) -> DevicePixels:
+    assert image.header is not None and image.extremes is not None
+    return DevicePixels(image.header, image.values, *image.extremes)
+
+
+def _prepared(image: StagedImage, recipes: Sequence[Recipe], made: Sequence[Made]) -> StagedImage:
+    inputs, notes = {}, []
+    for recipe, result in zip(recipes, made, strict=True):
+        if isinstance(result, ImageError):
+            return image.failed(str(result))
+        inputs[recipe], note = result
+        notes += [part for part in note.split("; ") if part and part not in notes]
+    outcome = replace(image.outcome, reason="; ".join(notes))
+    return StagedImage(case=image.case, outcome=outcome, inputs=inputs)
+
+
+def _with_own_boxes(
+    images: Sequence[StagedImage], crop: FindBox, recipe: Recipe, threads: Executor
+) -> list[StagedImage]:
+    """`crop` is called for one image at a time, in order, and nothing that it raises is caught."""
+    pictures = threads.map(lambda image: _small_picture(image, recipe), images)
+    found = []
+    for image, picture in zip(images, pictures, strict=True):
+        if picture is None:
+            found.append(image)
+        elif isinstance(picture, ImageError):
+            found.append(image.failed(str(picture)))
+        else:
+            box = _as_box(_call(crop, picture))
+            if box and not np.isfinite(box).all():
+                found.append(image.failed(f"the crop function gave {box}"))
+            else:
+                case = replace(image.case, hints=replace(image.case.hints, box=box))
+                found.append(replace(image, case=case))
+    return found
+
+
+def _small_picture(image: StagedImage, recipe: Recipe) -> NDArray[np.uint8] | ImageError | None:
+    """Windowed, but not flipped. It is made of integer sums, so the CPU and the GPU agree on it."""
+    if not image.ok or image.header is None:
+        return None
+    shape = image.header.rows, image.header.columns
+    size = otsu.cell_size(*shape)
+    try:
+        if image.on_gpu:
+            sums = shared_preprocessor().cell_sums(_device_pixels(image), recipe, size)
+        else:
+            sums = cpu.measure(cpu.to_grey(image.values, image.header, recipe)[0], CellSums(size))
+    except ImageError as error:
+        return ImageError(str(error))
+    return otsu.cell_means(sums, *shape).round().astype(np.uint8)
+
+
+def _call(crop: FindBox, picture: NDArray[np.uint8]) -> Any:
+    try:
+        return crop(picture)
+    except StopIteration as error:  # It would pass for the end of the images.
+        raise RuntimeError("the crop function raised StopIteration") from error
+
+
+def _as_box(answer: Any) -> tuple[float, ...] | None:
+    if answer is None:
+        return None
+    wanted = "the crop function must return x0, y0, x1, y1 as fractions of the sides, or None"
+    try:
+        x0, y0, x1, y1 = (float(value) for value in answer)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{wanted}; got {answer!r:.100}") from error
+    if FRACTIONS_UP_TO < max(x0, y0, x1, y1) < np.inf:
+        raise InputError(f"{wanted}; got {(x0, y0, x1, y1)}, which look like pixels")
+    return x0, y0, x1, y1
+
+
+def regrouped(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Batches of `size` good images, but for the last. Failed rows keep their places."""
+    pending: Batch | None = None
+    for batch in batches:
+        if pending and (pending.table is not batch.table or pending.on_gpu != batch.on_gpu):
+            yield pending
+            pending = None
+        images = list(pending.images) if pending else []
+        count = sum(image.ok for image in images)
+        for image in batch.images:
+            if image.ok and count == size:
+                yield replace(batch, images=images)
+                images, count = [], 0
+            images.append(image)
+            if image.ok:
+                count += 1
+        pending = replace(batch, images=images)
+    if pending:
+        yield pending
