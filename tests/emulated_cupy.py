@@ -9,12 +9,15 @@ import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from filelock import FileLock
 
-ascontiguousarray, zeros, asnumpy = np.ascontiguousarray, np.zeros, np.array
+ascontiguousarray, zeros, stack = np.ascontiguousarray, np.zeros, np.stack
+array = asnumpy = np.array
+get_default_memory_pool = Mock()
 
 BUILT = Path(__file__).parent.parent / "build" / "emulated-kernels"
 PRELUDE = """
@@ -71,7 +74,12 @@ class Memory:
 
 
 cuda = SimpleNamespace(
-    Stream=Stream, get_current_stream=Stream, Device=Stream, Event=Stream, Memory=Memory
+    Stream=Stream,
+    get_current_stream=Stream,
+    Device=Stream,
+    Event=Stream,
+    Memory=Memory,
+    runtime=Mock(),
 )
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 import kit
-from kit.cases.case import IMAGE_COLUMNS
 from kit.cases.table import choose_split, read_split
 
 CLEAN = "patient_id,image_id,view,prediction_id\n007,1,CC,007_L\n007,2,MLO,007_L\n"
@@ -69,7 +68,7 @@ def test_train_is_chosen_only_with_its_images(tmp_path):
 
 
 def test_the_real_training_table(real_data):
-    assert len(read_split(real_data / "rsna", "train", IMAGE_COLUMNS)) == 54_706
+    assert len(read_split(real_data / "rsna", "train")) == 54_706
 
 
 def test_ids_saved_as_floats_name_the_same_files_unless_a_file_has_that_name(tmp_path):

@@ -53,7 +53,9 @@ def test_the_main_command_runs_the_demo(tmp_path, demo_folder):
     assert result.returncode == 0, result.stderr
     assert read_csv(tmp_path / "submission.csv") == read_csv(demo_folder / "truth.csv")
     assert pictures(outputs) == 2
-    assert all(text in str(outputs) for text in ("DEMO", "Worker 1", "16/16", "32,000", "104_R"))
+    assert all(
+        text in str(outputs) for text in ("DEMO", "Worker 1", "16 scored", "32,000", "104_R")
+    )
 
 
 def test_a_strict_run_shows_its_problems_as_text_and_then_fails(tmp_path):

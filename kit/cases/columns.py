@@ -23,7 +23,7 @@ def with_columns(cases: Sequence[Case], table: Table) -> list[Case]:
     has_boxes = all(table.find(column) is not None for column in BOX_COLUMNS)
     from_headers = table.find(HEADER_COLUMNS[0]) is not None
     records = table.records(("view", "study_id", "prediction_id", *BOX_COLUMNS, *HEADER_COLUMNS))
-    found = []
+    found: list[Case] = []
     for case, (where, cells), (_, row) in zip(cases, records, table.rows, strict=True):
         hints = case.hints
         if has_boxes:

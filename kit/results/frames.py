@@ -70,7 +70,7 @@ def combined_frame(scores: pd.DataFrame, rules: EnsembleRules, by: str) -> pd.Da
         )
     if missing := [name for name in (by, *(m.name for m in rules.members)) if name not in scores]:
         raise InputError(f"the scores have no column {', '.join(missing)}")
-    groups = [None if _is_empty(group) else group for group in scores[by].tolist()]
+    groups: list[Any] = [None if _is_empty(group) else group for group in scores[by].tolist()]
     images = list(zip(groups, _image_values(scores, rules), strict=True))
     if lost := sum(group is None and value is not None for group, value in images):
         raise InputError(f"{lost:,} scored image(s) have no {by}; fill it in, or drop those rows")

@@ -36,7 +36,7 @@ def survey(paths: Sequence[Path]) -> Host:
 
 
 class PoolOwner:
-    """Dask keeps it, as an actor, for as long as the run's client wants it. Its pool ends with it."""
+    """An actor, which Dask keeps for as long as the run's client wants it. Its pool ends then."""
 
     def __init__(self, run: str, plan: Plan) -> None:
         self.pool, self.lock = WorkerPool([plan]), threading.Lock()

@@ -9,9 +9,8 @@ import psutil
 import pytest
 
 import kit
-from kit.cases.case import Case
-from kit.run.cpu_pool import _load
-from kit.system.old_child import ChildPool
+from kit.system.child import Child
+from kit.system.errors import ImageError
 from tests.builders import SMALL, with_frame
 from tests.decode.formats import every_format
 
@@ -29,17 +28,19 @@ def cap_memory():
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     path = tmp_path_factory.mktemp("damage") / "image"
-    pool = ChildPool(1, cap_memory, pytest.fail, patience=60)
+    child = Child({"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"})
+    child.call(cap_memory)
 
     def call(content):
         path.write_bytes(content)
-        loaded = pool.submit(_load, Case("p", "i", str(path)), "pydicom", [RECIPE]).result()
-        assert bool(loaded.error) != bool(loaded.images)
-        assert "MemoryError" not in loaded.error
-        return loaded.images.get(RECIPE)
+        try:
+            return child.call(kit.prepare_image, path, RECIPE, patience=60)
+        except ImageError as error:
+            assert "MemoryError" not in str(error)
+            return None
 
     yield call
-    pool.close()
+    child.stop()
 
 
 def damaged(content, chance):

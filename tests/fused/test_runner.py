@@ -12,13 +12,11 @@ from kit.cli import doctor
 from kit.models.backends import torch as runner
 from kit.models.member import Member
 from kit.models.runners import TORCH_FUSED, TORCH_GPU, candidates
-from kit.run.dispatch import Dispatch
-from kit.run.messages import Crashed, Ready, Task
 from kit.run.plans import plan_workers
-from kit.run.seat import Seat
-from kit.system.errors import UnavailableError
+from kit.run.recovery import Recovery
+from kit.system.errors import CrashError, UnavailableError
 from tests.fused import emulator
-from tests.models.test_torch import RGB, images, panel, torch, write_member
+from tests.models.test_torch import RGB, images, load_members, torch, write_member
 
 
 def replayed_in_python(self, forward, batch):
@@ -37,7 +35,7 @@ def opened(request, monkeypatch, tmp_path):
         monkeypatch.setattr(runner, "import_torch", lambda: WithCuda(cuda))
     settings = {"backend": "torch", "fused": True, "compile": False, "batch_size": 2}
     with ExitStack() as stack:
-        yield lambda *members: panel(stack, tmp_path, list(members), on_gpu=True, **settings)
+        yield lambda *members: load_members(stack, tmp_path, list(members), on_gpu=True, **settings)
 
 
 class WithCuda:
@@ -63,8 +61,8 @@ def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_
     assert result.runners == {"wrong": TORCH_GPU, "right": TORCH_FUSED}
     (note,) = result.notes
     assert note.startswith(f"not using {TORCH_FUSED} for wrong: it scores") and "probe" in note
-    (voter,) = (voter for voter in result.voters if voter.member.name == "right")
-    np.testing.assert_allclose(voter.run(images(3)), right[1][:3], atol=0.01)
+    (loaded,) = (loaded for loaded in result.members if loaded.member.name == "right")
+    np.testing.assert_allclose(loaded.run(images(3)), right[1][:3], atol=0.01)
 
 
 def test_members_of_one_network_keep_their_own_weights(opened, tmp_path):
@@ -72,8 +70,10 @@ def test_members_of_one_network_keep_their_own_weights(opened, tmp_path):
     result = opened(*(entry for entry, _ in built.values()))
     assert set(result.runners.values()) == {TORCH_FUSED}
     assert abs(built["m0"][1] - built["m1"][1])[:2].max() > 0.05
-    for voter in result.voters:
-        np.testing.assert_allclose(voter.run(images(2)), built[voter.member.name][1][:2], atol=0.01)
+    for loaded in result.members:
+        np.testing.assert_allclose(
+            loaded.run(images(2)), built[loaded.member.name][1][:2], atol=0.01
+        )
 
 
 @pytest.mark.usefixtures("opened")
@@ -104,9 +104,7 @@ def test_when_they_are_tried(network, settings, first):
 
 def test_they_are_blamed_for_a_death_before_any_file_is():
     (plan,) = plan_workers(kit.Settings(device="cpu"), kit.Recipe(), None)
-    seat, case = Seat(plan, Mock(), Mock()), Mock(key=("p", "i"))
-    seat.take_note(Mock(Ready, runners={"a": TORCH_FUSED}))
-    seat.holding, seat.handling = {case.key: case}, case.key
-    work = Dispatch(Task("score"), [], len)
-    work.handle(seat, Crashed("SIGSEGV"))
-    assert seat.plan.given_up.keys() == {TORCH_FUSED} and not work.result.outcomes
+    recovery = Recovery(plan)
+    recovery.started(Mock(runners={"a": TORCH_FUSED}))
+    verdict = recovery.after(CrashError("SIGSEGV"), ready=True, opening="", on_one_image=True)
+    assert recovery.plan.given_up.keys() == {TORCH_FUSED} and not verdict.set_aside

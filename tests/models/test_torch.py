@@ -6,7 +6,7 @@ import pytest
 import kit
 from kit.benchmark.reference import build_reference_ensemble
 from kit.models.ensemble import read_ensemble
-from kit.models.runners import TORCH_CPU, TORCH_GPU, open_panel
+from kit.models.runners import TORCH_CPU, TORCH_GPU, open_models
 from tests.builders import write_ensemble, write_onnx
 
 torch = pytest.importorskip("torch")
@@ -36,17 +36,19 @@ def write_member(folder, name, network="resnet10t", seed=0, **keys):
     return entry | keys, expected
 
 
-def panel(stack, folder, members, on_gpu=False, **settings):
+def load_members(stack, folder, members, on_gpu=False, **settings):
     ensemble = read_ensemble(write_ensemble(folder, members))
-    return open_panel(stack, ensemble, kit.Settings(**settings), on_gpu=on_gpu, threads=2)
+    return stack.enter_context(
+        open_models(ensemble, kit.Settings(**settings), on_gpu=on_gpu, threads=2)
+    )
 
 
 @pytest.mark.parametrize("keys", [{}, RGB])
 def test_weights_on_the_cpu(tmp_path, keys):
     entry, expected = write_member(tmp_path, "a", **keys)
     with ExitStack() as stack:
-        (voter,) = panel(stack, tmp_path, [entry]).voters
-        np.testing.assert_allclose(voter.run(images(11)), expected, atol=1e-5)
+        (loaded,) = load_members(stack, tmp_path, [entry]).members
+        np.testing.assert_allclose(loaded.run(images(11)), expected, atol=1e-5)
 
 
 def test_the_backend_setting_and_the_order_of_members(tmp_path):
@@ -56,22 +58,22 @@ def test_the_backend_setting_and_the_order_of_members(tmp_path):
     )
     large["onnx"] = write_onnx(tmp_path / "m.onnx").name
     with ExitStack() as stack:
-        auto = panel(stack, tmp_path, [large, small])
+        auto = load_members(stack, tmp_path, [large, small])
         assert auto.runners == {"large": "onnxruntime (CPU)", "small": TORCH_CPU}
-        named = panel(stack, tmp_path, [large, small], backend="torch")
-        assert [voter.member.name for voter in named.voters] == ["small", "large"]
+        named = load_members(stack, tmp_path, [large, small], backend="torch")
+        assert [loaded.member.name for loaded in named.members] == ["small", "large"]
         with pytest.raises(kit.KitError, match="small has no onnx"):
-            panel(stack, tmp_path, [large, small], backend="onnxruntime")
+            load_members(stack, tmp_path, [large, small], backend="onnxruntime")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch that sees no GPU")
 def test_auto_falls_back_and_a_named_device_does_not(tmp_path):
     entry, _ = write_member(tmp_path, "a")
     with ExitStack() as stack:
-        auto = panel(stack, tmp_path, [entry], on_gpu=True)
+        auto = load_members(stack, tmp_path, [entry], on_gpu=True)
         assert auto.runners == {"a": TORCH_CPU} and "cannot use this GPU" in str(auto.notes)
         with pytest.raises(kit.KitError, match="cannot use this GPU"):
-            panel(stack, tmp_path, [entry], on_gpu=True, device="gpu")
+            load_members(stack, tmp_path, [entry], on_gpu=True, device="gpu")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_auto_falls_back_and_a_named_device_does_not(tmp_path):
 def test_weights_that_do_not_fit(tmp_path, change, message):
     entry, _ = write_member(tmp_path, "a")
     with ExitStack() as stack, pytest.raises(kit.KitError, match=message):
-        panel(stack, tmp_path, [entry | change])
+        load_members(stack, tmp_path, [entry | change])
 
 
 @pytest.mark.slow
@@ -90,10 +92,12 @@ def test_the_reference_ensemble_votes_for_two_images_in_eight(tmp_path, demo_fol
     build_reference_ensemble(tmp_path, paths, ["test_efficientnet"])
     with ExitStack() as stack:
         settings, ensemble = kit.Settings(), read_ensemble(tmp_path)
-        (voter,) = open_panel(stack, ensemble, settings, on_gpu=False, threads=2).voters
-        scores = voter.run([kit.prepare_image(path) for path in paths])
+        (loaded,) = stack.enter_context(
+            open_models(ensemble, settings, on_gpu=False, threads=2)
+        ).members
+        scores = loaded.run([kit.prepare_image(path) for path in paths])
     assert len(set(scores)) == 8
-    assert 1 <= (scores > voter.member.threshold).sum() <= 3
+    assert 1 <= (scores > loaded.member.threshold).sum() <= 3
 
 
 @pytest.mark.gpu
@@ -112,9 +116,9 @@ def test_members_that_share_a_gpu_keep_their_own_scores(tmp_path, compiled):
     with ExitStack() as stack:
         entries = [entry for entry, _ in built]
         settings = {"backend": "torch", "batch_size": 4, "compile": compiled}
-        opened = panel(stack, tmp_path, entries, on_gpu=True, **settings)
+        opened = load_members(stack, tmp_path, entries, on_gpu=True, **settings)
         assert set(opened.runners.values()) == {TORCH_GPU} and not opened.notes
         expected = {entry["name"]: scores for entry, scores in built}
-        for voter in opened.voters * 2:
-            np.testing.assert_allclose(voter.run(inputs), expected[voter.member.name], atol=0.01)
+        for loaded in opened.members * 2:
+            np.testing.assert_allclose(loaded.run(inputs), expected[loaded.member.name], atol=0.01)
     assert stats["unique_graphs"] == (2 if compiled else 0)

@@ -5,7 +5,7 @@ import pytest
 import kit
 from kit.cli import main
 from kit.models.ensemble import read_ensemble
-from kit.models.runners import open_panel
+from kit.models.runners import open_models
 
 
 @pytest.fixture
@@ -27,8 +27,8 @@ def score(tmp_path):
     def run(images, on_gpu=False, **settings):
         ensemble, settings = read_ensemble(tmp_path / "models"), kit.Settings(**settings)
         with ExitStack() as stack:
-            panel = open_panel(stack, ensemble, settings, on_gpu=on_gpu, threads=2)
-            assert panel.on_gpu == on_gpu, panel.notes
-            return panel.voters[0].run(images)
+            opened = stack.enter_context(open_models(ensemble, settings, on_gpu=on_gpu, threads=2))
+            assert opened.on_gpu == on_gpu, opened.notes
+            return opened.members[0].run(images)
 
     return run

@@ -2,7 +2,6 @@
 
 import json
 import os
-import queue
 import subprocess
 import sys
 from pathlib import Path
@@ -12,15 +11,17 @@ import psutil
 import pytest
 
 import kit
-from kit.run import relay
-from kit.run.cluster import Cluster, RemoteLink
+from kit.run.cluster_workers import ClusterWorkers
+from kit.run.dask_worker import Host
 from kit.run.journal import Journal
 from kit.system.devices import Gpu
+from kit.system.version import VERSION
 from tests.builders import SMALL, good_rows, write_data, write_mean_models
 from tests.run.commands import all_ended, journalled, start, wait_until
 
 distributed = pytest.importorskip("distributed")
 COUNT = 160
+HERE = Path(__file__)
 
 
 def dask(*arguments):
@@ -89,30 +90,42 @@ def test_a_cluster_that_loses_a_worker_or_its_client_gives_the_local_result(
     wait_until(lambda: not scorers(workers[:1]))
 
 
-@pytest.mark.parametrize(("listed", "cause"), [(set(), "left the cluster"), ({"a"}, "failed (")])
-def test_a_lost_worker_is_told_from_a_failing_one_before_the_next_poll(listed, cause):
-    cluster, heard = Mock(addresses={"a": "host"}, listed=lambda: listed), queue.SimpleQueue()
-    cluster.client.submit().result.side_effect = RuntimeError("Worker holding Actor was lost")
-    RemoteLink(cluster, "a", None, heard.put)
-    assert cause in heard.get(timeout=60).reason
+class Scheduler:
+    """Stands in for a client whose workers are all on machines like `host`."""
+
+    def __init__(self, host, addresses):
+        self.host, self.addresses, self.plans = host, addresses, []
+
+    def nthreads(self, **_):
+        return dict.fromkeys(self.addresses, 1)
+
+    def submit(self, call, *, actor=False, **_):
+        if actor:
+            self.plans.append(call.args[1])
+        return Mock(status="finished", result=lambda **_: self.host)
+
+    def close(self, **_):
+        pass
 
 
-def seated(machine, *addresses):
-    cluster = Cluster(kit.Settings(scheduler="x"), kit.Recipe(), None, [Path(__file__)])
-    cluster.addresses = {address: address.rpartition(":")[0] for address in addresses}
-    return [cluster._seat(address, machine)[0] for address in addresses]
+def plans_on(monkeypatch, host, *addresses):
+    scheduler = Scheduler(host, addresses)
+    monkeypatch.setattr(distributed, "Client", lambda *_, **__: scheduler)
+    with ClusterWorkers(kit.Settings(scheduler="x"), kit.Recipe(), None, [HERE]) as workers:
+        assert not workers.ready()
+        assert workers.ready() == set(addresses)
+    return scheduler.plans
 
 
-def test_workers_on_one_host_get_a_gpu_each_and_share_the_cores():
-    sizes = {Path(__file__): Path(__file__).stat().st_size}
-    machine = relay.Machine(relay.release(), [Gpu("0", "T4"), Gpu("1", "T4")], 8, sizes)
-    plans = seated(machine, "tcp://a:1", "tcp://b:1", "tcp://a:2")
-    assert [(plan.gpu.selector, plan.threads) for plan in plans] == [("0", 4), ("0", 8), ("1", 4)]
+def test_workers_on_one_host_get_a_gpu_each_and_share_the_cores(monkeypatch):
+    host = Host(VERSION, [Gpu("0", "T4"), Gpu("1", "T4")], 8, {HERE: HERE.stat().st_size})
+    plans = plans_on(monkeypatch, host, "tcp://a:1", "tcp://a:2", "tcp://b:1")
+    assert [(plan.gpu.selector, plan.threads) for plan in plans] == [("0", 4), ("1", 4), ("0", 8)]
 
 
 @pytest.mark.parametrize(
-    ("release", "message"), [(relay.release(), "shared storage"), ("0.0", "has mammo-kit 0.0")]
+    ("release", "message"), [(VERSION, "shared storage"), ("0.0", "has mammo-kit 0.0")]
 )
-def test_a_worker_that_differs_is_refused(release, message):
+def test_a_worker_that_differs_is_refused(monkeypatch, release, message):
     with pytest.raises(kit.KitError, match=message):
-        seated(relay.Machine(release, [], 1, {Path(__file__): None}), "tcp://a:1")
+        plans_on(monkeypatch, Host(release, [], 1, {HERE: None}), "tcp://a:1")

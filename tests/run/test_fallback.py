@@ -9,9 +9,10 @@ from functools import partial
 import pytest
 
 import kit
+from kit import pipeline
 from kit.decode import gpu
 from kit.models.backends.tensorrt import builder, provider
-from kit.run import plans, serving, worker
+from kit.run import plans, worker
 from kit.system.devices import Gpu
 from kit.system.errors import UnavailableError
 from tests import emulated_cupy
@@ -20,6 +21,7 @@ from tests.decode.test_guards import honest
 from tests.tensorrt.conftest import STAND_IN
 
 TENSORRT, ONNX = "tensorrt (GPU)", "onnxruntime (CPU)"
+COUNT = 64
 CARD = Gpu("0", "Tesla T4")
 
 
@@ -27,7 +29,7 @@ def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def serve_with(fault, connection, plan):
+def start_with(fault, plan):
     """A worker on an emulated T4, with one thing wrong."""
     sys.modules["cupy"] = emulated_cupy
     sys.path.insert(0, str(STAND_IN))
@@ -39,7 +41,7 @@ def serve_with(fault, connection, plan):
         return [honest(stream) for stream in streams]
 
     def faulting(*_):
-        serving.cuda_is_broken = lambda: True
+        worker.cuda_is_broken = lambda: True
         raise UnavailableError("an illegal memory access")
 
     def run_until_it_fails(*arguments):
@@ -48,19 +50,19 @@ def serve_with(fault, connection, plan):
         elif fault == "engine dies later":
             calls = itertools.count()
             tensorrt.STATE.distort = lambda scores: die() if next(calls) else scores
-        return carry_out(*arguments)
+        return decoded(*arguments)
 
-    provider.visible_gpus = lambda: [CARD]
+    provider.visible_gpus = pipeline.visible_gpus = lambda: [CARD]
     builder.call_in_child = lambda call, *arguments, **keys: call(*arguments, **keys)
     gpu.Dali = lambda *_: decode
     gpu.NvImageCodec = {"decoder dies": die, "decoder faults": faulting}.get(fault, gpu.Dali)
     if fault == "engine dies":
         tensorrt.STATE.distort = die
-    carry_out, worker.Worker.carry_out = worker.Worker.carry_out, run_until_it_fails
-    worker.serve(connection, plan)
+    decoded, worker.Worker.decoded = worker.Worker.decoded, run_until_it_fails
+    return worker.start(plan)
 
 
-def serve_with_a_wild_engine(connection, plan):
+def start_with_a_wild_engine(plan):
     """A worker on the real GPU, whose engine writes where it must not."""
     sys.path.insert(0, str(STAND_IN))
     import cupy
@@ -72,13 +74,13 @@ def serve_with_a_wild_engine(connection, plan):
 
     builder.call_in_child = lambda call, *arguments, **keys: call(*arguments, **keys)
     tensorrt.STATE.distort = fault
-    worker.serve(connection, plan)
+    return worker.start(plan)
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    data, models = write_data(folder / "data", good_rows(24)), write_mean_models(folder / "m")
+    data, models = write_data(folder / "data", good_rows(COUNT)), write_mean_models(folder / "m")
     kit.infer(kit.Settings(data_dir=data, model_dir=models, output_dir=folder), quiet=True)
     return folder
 
@@ -89,10 +91,10 @@ def infer(job, tmp_path, monkeypatch, emulated_gpu):
     monkeypatch.setattr(plans, "visible_gpus", lambda: [CARD])
 
     def run(fault, **settings):
-        monkeypatch.setattr(worker, "serve", partial(serve_with, fault))
+        monkeypatch.setattr(worker, "start", partial(start_with, fault))
         folders = {"data_dir": job / "data", "model_dir": job / "m", "output_dir": tmp_path}
         result = kit.infer(kit.Settings(**folders, chunk_size=4, threads=1, **settings), quiet=True)
-        assert result.counts["scored"] == 24
+        assert result.counts["scored"] == COUNT
         assert read_csv(tmp_path / "submission.csv") == read_csv(job / "submission.csv")
         return result
 
@@ -116,7 +118,7 @@ def test_a_library_that_ends_a_starting_worker_is_passed_over(infer, fault, deco
 @pytest.mark.parametrize(
     ("fault", "workers", "given_up", "kept"),
     [
-        ("decoder dies later", 2, "nvimgcodec", "tensorrt"),
+        ("decoder dies later", 1, "nvimgcodec", "tensorrt"),
         ("engine fails later", 1, "tensorrt", "nvimgcodec"),
         ("engine dies later", 1, "tensorrt", "onnxruntime (CPU)"),
     ],
@@ -138,8 +140,8 @@ def test_a_named_library_that_ends_a_worker_is_an_error(infer, fault, choice):
 @pytest.mark.gpu
 def test_an_engine_that_breaks_cuda_does_not_take_gpu_decoding_with_it(job, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(worker, "serve", serve_with_a_wild_engine)
+    monkeypatch.setattr(worker, "start", start_with_a_wild_engine)
     run = kit.infer(kit.Settings(data_dir=job / "data", model_dir=job / "m", output_dir=tmp_path))
     assert "CUDA is unusable after it" in str(run.notes)
-    assert run.workers[0].decoder == "nvimgcodec" and run.counts["scored"] == 24
+    assert run.workers[0].decoder == "nvimgcodec" and run.counts["scored"] == COUNT
     assert read_csv(tmp_path / "submission.csv") == read_csv(job / "submission.csv")

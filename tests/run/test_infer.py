@@ -12,7 +12,7 @@ THRESHOLDS = (0.37, 0.388, 0.405)
 
 
 def gpu(**settings):
-    return pytest.param({"device": "gpu", **settings}, marks=pytest.mark.gpu, id=str(settings))
+    return pytest.param({"device": "auto", **settings}, marks=pytest.mark.gpu, id=str(settings))
 
 
 def infer(data, out, models=None, check=True, **settings):
@@ -57,7 +57,8 @@ def test_settings_and_row_order_never_change_results(tmp_path, settings):
         assert row["m2"] or settings.get("early_stop", True)
     assert submission(out) == list(expected.items())
     assert set(expected.values()) == {"0", "1"}
-    assert len(run.images_by_worker) == settings.get("workers", 1) and all(run.images_by_worker)
+    assert sum(run.images_by_worker) == 32 and len(run.workers) <= settings.get("workers", 1)
+    assert run.workers[0].preprocessing == ("GPU" if "device" in settings else "CPU")
     assert {file.name for file in out.iterdir()} == {
         "images.csv",
         "report.json",

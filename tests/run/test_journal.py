@@ -5,6 +5,8 @@ import os
 import resource
 import shutil
 import signal
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -13,7 +15,7 @@ import kit
 from kit import notebook
 from kit.decode.codestream import JPEG_2000
 from kit.decode.synthetic import encode_dicom
-from kit.run.job import Job
+from kit.run import job
 from kit.run.output import sole_use_of
 from tests.builders import SMALL, breast, good_rows, write_data, write_mean_models, write_onnx
 from tests.run.commands import all_ended, journalled, start, wait_until
@@ -83,12 +85,12 @@ class Carried(Exception):
 def left_to_do(monkeypatch):
     """The images that a run would give its workers."""
 
-    def stop(_, task, cases, *rest):
+    def stop(task, cases, on_outcomes):
         raise Carried([case.image_id for case in cases])
 
     def left(run, *arguments, **settings):
         with monkeypatch.context() as patch:
-            patch.setattr(Job, "_work", stop)
+            patch.setattr(job, "WorkerPool", lambda *_: nullcontext(Mock(run=stop)))
             try:
                 run(*arguments, **settings)
             except Carried as carried:
@@ -127,6 +129,11 @@ def test_other_models_recipes_or_settings_never_reuse_it(finished, tmp_path, lef
 
     assert left() == 0
     assert left(early_stop=False) == left(precision="fp32") == COUNT
+    assert left(fused=False) == left(compile=False) == left(engine_dir=tmp_path) == COUNT
+    (engine := models / "engines" / "m0.engine").parent.mkdir()
+    engine.write_bytes(b"engine")
+    assert left() == COUNT
+    engine.unlink()
     for change in ({"recipe": SMALL | {"crop": "otsu"}}, {"tta": "flip"}, {"min_votes": 1}):
         (models / "ensemble.json").write_text(json.dumps(description | change))
         assert left() == COUNT

@@ -22,7 +22,7 @@ GRAPH = """(float[n, 1, h, w] x) => (float[n] y)
 
 
 @pytest.mark.parametrize("tta", ["none", "flip"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu)])
 def test_each_member_gets_its_own_pixels(tmp_path, device, tta):
     rows = good_rows(12)
     data, boxes = write_data(tmp_path, rows), [(0, 9 * n, 100 + n, 250) for n in range(12)]

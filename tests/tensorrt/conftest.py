@@ -8,7 +8,7 @@ import pytest
 import kit
 from kit.models.backends.tensorrt import ahead, builder, library, provider
 from kit.models.ensemble import read_ensemble
-from kit.models.runners import open_panel
+from kit.models.runners import open_models
 from kit.system.devices import Gpu
 
 STAND_IN = Path(__file__).parent / "stand_in"
@@ -45,6 +45,6 @@ def load():
 
         def opened(folder, **settings):
             ensemble, settings = read_ensemble(folder), kit.Settings(**settings)
-            return open_panel(stack, ensemble, settings, on_gpu=True, threads=1)
+            return stack.enter_context(open_models(ensemble, settings, on_gpu=True, threads=1))
 
         yield opened

@@ -48,21 +48,21 @@ def engine_only(trt, folder, graph, recipe=SMALL, **header):
 def test_fixed_and_free_batches_in_each_layout(
     trt, cupy, load, tmp_path, shape, element, batch_size
 ):
-    panel = load(write_mean_models(tmp_path, [0.5], shape=shape, element=element), batch_size=4)
-    (voter,) = panel.voters
-    assert (panel.runners, panel.notes, voter.batch_size) == ({"m0": TENSORRT}, [], batch_size)
+    opened = load(write_mean_models(tmp_path, [0.5], shape=shape, element=element), batch_size=4)
+    (loaded,) = opened.members
+    assert (opened.runners, opened.notes, loaded.batch_size) == ({"m0": TENSORRT}, [], batch_size)
     batch = images(11)
     mixed = [cupy.asarray(x, blocking=True) if n % 3 else x for n, x in enumerate(batch)]
     for count in (11, 1, 8):
-        np.testing.assert_allclose(voter.run(mixed[:count]), means(batch[:count]), atol=1e-6)
+        np.testing.assert_allclose(loaded.run(mixed[:count]), means(batch[:count]), atol=1e-6)
 
 
 def test_an_engine_with_the_contract_of_the_original_notebook(trt, cupy, load, tmp_path):
     graph = write_onnx(tmp_path / "source.onnx", (8, 1680, 960, 1))
-    panel = load(engine_only(trt, tmp_path, graph, recipe={}), batch_size=3)
+    opened = load(engine_only(trt, tmp_path, graph, recipe={}), batch_size=3)
     batch = images(9, (1680, 960))
-    np.testing.assert_allclose(panel.voters[0].run(batch), means(batch), atol=1e-3)
-    assert panel.notes == ["m is unchecked: it has only an engine"]
+    np.testing.assert_allclose(opened.members[0].run(batch), means(batch), atol=1e-3)
+    assert opened.notes == ["m is unchecked: it has only an engine"]
 
 
 @pytest.mark.parametrize(("wanted", "used"), [(1, 2), (4, 4), (64, 6)])
@@ -71,9 +71,9 @@ def test_the_batch_size_stays_within_an_engines_profile(
 ):
     graph = write_onnx(tmp_path / "source.onnx")
     folder = engine_only(trt, tmp_path, graph, largest=(6, 1, 96, 64), fewest=2)
-    (voter,) = load(folder, batch_size=wanted).voters
-    assert voter.batch_size == used
-    np.testing.assert_allclose(voter.run(images(7)), means(images(7)), atol=1e-6)
+    (loaded,) = load(folder, batch_size=wanted).members
+    assert loaded.batch_size == used
+    np.testing.assert_allclose(loaded.run(images(7)), means(images(7)), atol=1e-6)
 
 
 def test_ten_members_share_the_activation_memory_of_the_largest(trt, cupy, load, tmp_path):
@@ -82,14 +82,14 @@ def test_ten_members_share_the_activation_memory_of_the_largest(trt, cupy, load,
         write_onnx(tmp_path / f"{n}.onnx", ("n", 1, "h", "w"), gain=1 / 255 / (n + 1))
         recipe = {"height": height, "width": 64}
         members.append({"name": str(n), "threshold": 0.5, "onnx": f"{n}.onnx", "recipe": recipe})
-    panel = load(write_ensemble(tmp_path, members))
+    opened = load(write_ensemble(tmp_path, members))
     contexts = [context for found in trt.STATE.contexts[1:] if (context := found())]
     assert len(contexts) == 10
     ((_, size),) = {context.memory for context in contexts}
     assert size == 8 * 300 * 64
-    for voter in panel.voters:
-        batch, n = images(3, (voter.recipe.height, 64)), int(voter.member.name)
-        np.testing.assert_allclose(voter.run(batch) * (n + 1), means(batch), atol=1e-5)
+    for loaded in opened.members:
+        batch, n = images(3, (loaded.recipe.height, 64)), int(loaded.member.name)
+        np.testing.assert_allclose(loaded.run(batch) * (n + 1), means(batch), atol=1e-5)
 
 
 def test_other_outputs_are_bound_and_ignored(trt, emulated_gpu, load, tmp_path):
@@ -100,8 +100,8 @@ def test_other_outputs_are_bound_and_ignored(trt, emulated_gpu, load, tmp_path):
             y = ReduceMean <axes = [1, 2, 3], keepdims = 0> (map)
         }""",
     )
-    (voter,) = load(engine_only(trt, tmp_path, graph)).voters
-    np.testing.assert_allclose(voter.run(images(3)), means(images(3)), atol=1e-6)
+    (loaded,) = load(engine_only(trt, tmp_path, graph)).members
+    np.testing.assert_allclose(loaded.run(images(3)), means(images(3)), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -132,19 +132,19 @@ def test_every_call_that_fails_is_noticed(trt, emulated_gpu, load, tmp_path, eng
     assert len(trt.FALLIBLE) == 17
     for call in trt.FALLIBLE:
         trt.STATE.fails = call
-        panel = load(folder)
-        assert panel.runners["m0"].startswith("onnxruntime"), call
-        assert f"injected in {call}" in panel.notes[0]
-        assert "warning" not in panel.notes[0] and not list(engine_cache.glob("*.engine"))
+        opened = load(folder)
+        assert opened.runners["m0"].startswith("onnxruntime"), call
+        assert f"injected in {call}" in opened.notes[0]
+        assert "warning" not in opened.notes[0] and not list(engine_cache.glob("*.engine"))
         with pytest.raises(kit.KitError, match=f"nothing can run member m0.*{call}"):
             load(folder, backend="tensorrt")
 
 
 def test_a_failure_during_a_run_is_never_a_score(trt, emulated_gpu, load, tmp_path):
-    (voter,) = load(write_mean_models(tmp_path, [0.5])).voters
+    (loaded,) = load(write_mean_models(tmp_path, [0.5])).members
     trt.STATE.fails = "IExecutionContext.execute_async_v3"
     with pytest.raises(RuntimeError, match=r"cannot run .* injected"):
-        voter.run(images(1))
+        loaded.run(images(1))
 
 
 @pytest.mark.gpu

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import kit
+from kit.models.cascade import Cascade, LoadedMember, PendingImage
 from kit.models.member import Member
 from kit.models.rules import Rules
-from kit.models.voting import Ballot, Election, Voter
 
 RECIPE = kit.Recipe()
 
@@ -17,23 +17,23 @@ def members_with(thresholds):
 
 
 def hold(scores, thresholds, min_votes, *, early_stop=True, batch_size=1, chunk_size=1000):
-    """The ballots in order, and each call's size. An image is its row number in `scores`."""
+    """The images in order, and each call's size. An image is its row number in `scores`."""
     scores, calls = np.asarray(scores, np.float32), []
 
     def runner(column):
         return lambda rows: calls.append(len(rows)) or scores[rows, column]
 
-    voters = [
-        Voter(member, RECIPE, runner(n), batch_size)
+    members = [
+        LoadedMember(member, RECIPE, runner(n), batch_size)
         for n, member in enumerate(members_with(thresholds))
     ]
-    election = Election(voters, min_votes if early_stop else None)
+    cascade = Cascade(members, min_votes if early_stop else None)
     rows, decided = range(len(scores)), []
     for first in rows[::chunk_size]:
-        decided += election.add(
-            Ballot(row, {RECIPE: row}) for row in rows[first : first + chunk_size]
+        decided += cascade.add(
+            PendingImage(row, {RECIPE: row}) for row in rows[first : first + chunk_size]
         )
-    return sorted(decided + election.finish(), key=lambda ballot: ballot.key), calls
+    return sorted(decided + cascade.finish(), key=lambda image: image.key), calls
 
 
 @settings(deadline=None, max_examples=300)
@@ -50,18 +50,18 @@ def test_early_stopping_never_changes_the_submission(data):
     positive = (scores > thresholds).sum(axis=1) >= min_votes
     expected = {str(breast): int(positive[breasts == breast].any()) for breast in breasts}
     for early_stop in (True, False):
-        ballots, _ = hold(scores, thresholds, min_votes, early_stop=early_stop, **sizes)
-        assert [ballot.key for ballot in ballots] == list(range(images))
+        finished, _ = hold(scores, thresholds, min_votes, early_stop=early_stop, **sizes)
+        assert [image.key for image in finished] == list(range(images))
         rules = Rules(min_votes=min_votes)
-        values = [rules.image_value(members_with(thresholds), ballot.scores) for ballot in ballots]
+        values = [rules.image_value(members_with(thresholds), image.scores) for image in finished]
         assert None not in values
         assert rules.predictions(zip(map(str, breasts), values, strict=True)) == expected
 
 
 def test_an_image_leaves_as_soon_as_it_is_decided():
     scores = [[0] * 10, [1] * 10, [1] * 5 + [0] * 5]
-    ballots, _ = hold(scores, [0.5] * 10, 6)
-    assert [(len(b.scores), b.yes) for b in ballots] == [(5, 0), (6, 6), (10, 5)]
+    finished, _ = hold(scores, [0.5] * 10, 6)
+    assert [(len(b.scores), b.votes) for b in finished] == [(5, 0), (6, 6), (10, 5)]
     assert {len(b.scores) for b in hold(scores, [0.5] * 10, 6, early_stop=False)[0]} == {10}
 
 
@@ -71,7 +71,7 @@ def test_late_members_get_full_batches():
 
 
 def test_a_score_equal_to_its_threshold_is_no_vote():
-    assert [b.yes for b in hold([[0.3], [0.30001]], [0.3], 1)[0]] == [0, 1]
+    assert [b.votes for b in hold([[0.3], [0.30001]], [0.3], 1)[0]] == [0, 1]
 
 
 @pytest.mark.parametrize("score", [np.nan, np.inf, -np.inf, 3.5])

@@ -8,9 +8,10 @@ import pytest
 import kit
 from kit.cases.table import read_split
 from kit.decode.pool import decoding_pool
-from kit.run import crew, dispatch, plans
-from kit.run.cpu_pool import CpuPool
-from kit.run.messages import Task
+from kit.run import plans, recovery, tasks
+from kit.run.journal import Journal
+from kit.run.pool import WorkerPool
+from kit.run.worker import Task
 from kit.system.devices import Gpu
 from kit.system.overlap import ahead
 from tests.builders import SMALL, good_rows, write_data
@@ -34,7 +35,7 @@ def children():
 def start(tmp_path, count):
     cases = read_split(write_data(tmp_path, good_rows(count)))
     settings = kit.PrepareSettings(device="cpu", chunk_size=2, threads=1)
-    return cases, crew.Crew(plans.plan_workers(settings, RECIPE, None))
+    return cases, WorkerPool(plans.plan_workers(settings, RECIPE, None))
 
 
 def test_each_gpu_gets_a_worker_and_a_share_of_the_cores(monkeypatch):
@@ -58,21 +59,22 @@ def test_a_named_choice_never_falls_back(monkeypatch, settings):
 def test_a_worker_that_dies_is_replaced_and_no_row_is_lost(tmp_path):
     cases, workers = start(tmp_path, 24)
     with workers:
+        workers.wait_until_started()
         victims = children()
-        result = workers.run(Task("prepare"), cases, lambda _: victims and victims.pop().kill())
+        result = workers.run(Task(tasks.prepare), cases, lambda _: victims and victims.pop().kill())
     assert [result.outcomes[case.key].status for case in cases] == ["prepared"] * 24
     assert result.notes == ["a worker died (SIGKILL) and was replaced"]
     assert not children()
 
 
 def test_workers_that_keep_dying_end_the_run_with_every_row_accounted_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatch, "MAX_RESTARTS", 1)
-    cases, workers = start(tmp_path, 40)
-    with workers:
-        result = workers.run(Task("prepare"), cases, lambda _: [p.kill() for p in children()])
-    assert "workers died 2 times" in result.error
-    assert result.outcomes.keys() == {case.key for case in cases}
-    assert result.outcomes[cases[-1].key].reason.startswith("not reached")
+    monkeypatch.setattr(recovery, "MAX_RESTARTS", 1)
+    monkeypatch.setattr(Journal, "add", lambda *_: [process.kill() for process in children()])
+    folders = {"data_dir": write_data(tmp_path, good_rows(80)), "output_dir": tmp_path / "out"}
+    settings = kit.PrepareSettings(**folders, device="cpu", chunk_size=2, threads=1)
+    run = kit.prepare(settings, RECIPE, check=False, quiet=True)
+    assert "workers died 2 times" in run.error and len(run.rows) == 80
+    assert run.rows[-1][1].reason.startswith("not reached")
 
 
 def test_an_interrupt_stops_the_workers(tmp_path):
@@ -81,18 +83,18 @@ def test_an_interrupt_stops_the_workers(tmp_path):
 
     cases, workers = start(tmp_path, 24)
     with pytest.raises(KeyboardInterrupt), workers:
-        workers.run(Task("prepare"), cases, interrupt)
+        workers.run(Task(tasks.prepare), cases, interrupt)
     assert not children()
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_decoder_that_dies_or_hangs_once_costs_nothing(tmp_path, how):
     (case,) = read_split(write_data(tmp_path, good_rows(1)))
-    pool = CpuPool(1, "dicomsdl", patience=1.5)
-    assert not pool.submit(case, (RECIPE,)).result().error
+    pool = decoding_pool(1, patience=3)
+    assert pool.submit(kit.read_pixels, case.path).result().shape == (300, 240)
     (child,) = children()
     child.send_signal(how)
-    assert pool.submit(case, (RECIPE,)).result().images[RECIPE].shape == (96, 64)
+    assert pool.submit(kit.read_pixels, case.path).result().shape == (300, 240)
     pool.close()
     assert not children()
 
