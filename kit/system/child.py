@@ -142,6 +142,7 @@ def _start(process: Any) -> None:
 def _kill_tree(root: psutil.Process) -> None:
     """SIGKILL, which also ends a process that is stopped, or stuck in native code."""
     with suppress(psutil.Error):
+        root.suspend()  # So that it starts no child while the others are ended.
         for process in (*root.children(recursive=True), root):
             with suppress(psutil.Error):
                 process.kill()

@@ -111,7 +111,7 @@ def infer(job, tmp_path, monkeypatch, emulated_gpu):
 )
 def test_a_library_that_ends_a_starting_worker_is_passed_over(infer, fault, decoder, runner, note):
     run = infer(fault)
-    assert (run.workers[0].decoder, run.workers[0].runners["m0"]) == (decoder, runner)
+    assert (run.workers[0].decoder, run.workers[0].runners["m0"]) == (decoder, runner), run.notes
     assert note in str(run.notes)
 
 
