@@ -34,7 +34,8 @@ class Sample:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "Sample":
-        return cls(**row | {"labels": tuple(row["labels"])})
+        fields: dict[str, Any] = row | {"labels": tuple(row["labels"])}
+        return cls(**fields)
 
 
 def label_matrix(samples: Sequence[Sample], classes: int) -> NDArray[np.bool_]:

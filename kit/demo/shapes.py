@@ -1,5 +1,6 @@
 """The segmentation demo: noisy volumes with balls and rods, and a config that learns them."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +45,12 @@ def write_segmentation_demo(folder: Path) -> Path:
 def _write_data(data: Path) -> None:
     for number in range(10):
         image, mask = shapes(number)
-        for name, values in (
-            {"images": image, "masks": mask} if number < 8 else {"test": image}
-        ).items():
+        files = {"images": image, "masks": mask} if number < 8 else {"test": image}
+        for name, values in files.items():
             make_output_folder(data / name)
-            np.save(data / name / f"shapes{number}.npy", values)
+            content = io.BytesIO()  # Given a path, np.save can overlook a full disk.
+            np.save(content, values)
+            (data / name / f"shapes{number}.npy").write_bytes(content.getvalue())
 
 
 def shapes(seed: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

@@ -12,7 +12,7 @@ from kit.decode.codestream import JPEG_LOSSLESS
 from kit.decode.synthetic import encode_dicom
 from kit.demo.phantoms import phantom
 from kit.system.errors import InputError
-from kit.system.files import make_output_folder
+from kit.system.files import make_output_folder, write_atomically
 
 _log = logging.getLogger(__name__)
 CONFIG = "demo.toml"
@@ -53,14 +53,17 @@ def write_training_demo(folder: Path) -> Path:
 def start_demo(folder: Path, noun: str, config: str, write_data: Callable[[Path], None]) -> Path:
     path, data, marker = folder / CONFIG, folder / "data", folder / "data" / "DEMO.txt"
     text = f"Generated {noun}, written by kit train.\n"
-    if data.exists() and not (marker.exists() and marker.read_text() == text):
+    is_this_demo = marker.exists() and marker.read_text() == text
+    if not is_this_demo and (data.is_file() or any(data.glob("*"))):
         raise InputError(f"{folder} already has data, and is not this demo; choose a new folder")
     _log.info(f"DEMO: training on generated {noun}, by {path}. Name a config to train on your own.")
     if not path.exists():
         make_output_folder(data)
-        marker.write_text(text)
+        write_atomically(marker, text.encode())
         write_data(data)
-        path.write_text(config)
+        write_atomically(
+            path, config.encode()
+        )  # Last, so that a demo that was cut short is redone.
     return path
 
 
@@ -75,8 +78,9 @@ def _write_split(folder: Path, split: str, patients: range) -> list[str]:
     table = ["site_id,patient_id,image_id,laterality,view,density,machine_id,prediction_id,cancer"]
     truth = []
     for patient, side in itertools.product(patients, "LR"):
-        (images := folder / f"{split}_images" / str(patient)).mkdir(parents=True, exist_ok=True)
-        mass = patient % 4 == "L R".index(side)
+        images = folder / f"{split}_images" / str(patient)
+        images.mkdir(parents=True, exist_ok=True)
+        mass = patient % 4 == (0 if side == "L" else 2)
         truth.append(f"{patient}_{side},{int(mass)}")
         for view in ("CC", "MLO"):
             image = 1000 * patient + len(table)  # Also its seed, so no two phantoms are alike.

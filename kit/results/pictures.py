@@ -6,5 +6,6 @@ from matplotlib.figure import Figure
 
 
 def as_png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100)
     return file.getvalue()

@@ -24,7 +24,8 @@ class _Mean(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, values: torch.Tensor) -> torch.Tensor:
-        dist.all_reduce(total := values.clone(memory_format=torch.contiguous_format))
+        total = values.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
         return total / dist.get_world_size()
 
     @staticmethod

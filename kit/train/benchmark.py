@@ -10,43 +10,40 @@ import torch
 
 from kit.benchmark.harness import Stopwatch, show_measurement, time_calls, write_figures
 from kit.system.log import show
-from kit.train.config import Common
+from kit.train.config import Config
 from kit.train.learner import Batch, Learner, make_optimizer
-from kit.train.loop import Task
+from kit.train.loaders import Feed
+from kit.train.record import BENCHMARK
 from kit.train.settings import TrainSettings
+from kit.train.task import Fold
 from kit.train.world import World
 
 FORMAT = 1
-FILE_NAME = "benchmark.json"
 Step = Callable[[Iterator[Batch]], object]
 
 
-def time_steps(
-    task: Task,
-    plain: Iterator[Batch],
-    config: Common,
-    facts: dict[str, Any],
-    settings: TrainSettings,
-    world: World,
+def run_benchmark(
+    fold: Fold, feed: Feed, loader_name: str, config: Config, settings: TrainSettings, world: World
 ) -> None:
-    """`plain` feeds the plain loop, and `facts` go into the file."""
+    """`loader_name` is of the loader that the fold reads with."""
+    plain, facts = fold.benchmark(feed, settings)
     count = settings.warmup_steps + settings.steps
     per_step = config.train.batch_size * config.train.accumulate
-    network = task.network(starting_weights=False)
+    network = fold.network(starting_weights=False)
     learner = Learner(
-        network, config.train, config.machine, world, max(count, task.steps_per_epoch)
+        network, config.train, config.machine, world, max(count, fold.steps_per_epoch)
     )
-    batches = itertools.chain.from_iterable(task.batches(epoch, 0) for epoch in itertools.count())
+    batches = itertools.chain.from_iterable(fold.batches(epoch, 0) for epoch in itertools.count())
     figures = {
         "kit": _measure(
-            partial(learner.take_step, loss_of=task.loss), batches, per_step, settings, world
+            partial(learner.take_step, loss_of=fold.loss), batches, per_step, settings, world
         )
     }
     _show("This loop", figures["kit"])
     del learner, network  # The plain loop needs their memory.
     if world.size == 1:
         try:
-            step = _plain_step(task, config, world)
+            step = _plain_step(fold, config, world)
             figures["plain"] = _measure(step, plain, config.train.batch_size, settings, world)
         except torch.OutOfMemoryError:
             show("The plain FP32 loop does not fit the GPU at this batch size.")
@@ -55,9 +52,9 @@ def time_steps(
             ratio = figures["kit"]["images_per_second"] / figures["plain"]["images_per_second"]
             show(f"This loop is {ratio:.2f} times as fast.")
     if not world.rank:
-        content = {"device": world.describe(), **facts, **figures}
+        content = {"device": world.describe(), "loader": loader_name, **facts, **figures}
         content |= {"settings": asdict(settings), "config": asdict(config)}
-        write_figures(config.folder / FILE_NAME, content, version=FORMAT)
+        write_figures(config.folder / BENCHMARK, content, version=FORMAT)
 
 
 def _measure(
@@ -95,14 +92,14 @@ def _measure(
     }
 
 
-def _plain_step(task: Task, config: Common, world: World) -> Step:
+def _plain_step(fold: Fold, config: Config, world: World) -> Step:
     """FP32, with none of the loop's options."""
-    network = task.network(starting_weights=False).to(world.device)
+    network = fold.network(starting_weights=False).to(world.device)
     optimizer = make_optimizer(network, config.train)
 
     def step(source: Iterator[Batch]) -> None:
         inputs, wanted = next(source)
-        task.loss(network(inputs), wanted).backward()
+        fold.loss(network(inputs), wanted).backward()
         optimizer.step()
         optimizer.zero_grad()
 

@@ -1,13 +1,15 @@
-"""The keys of CONFIG.toml: the data, the network and how it is trained."""
+"""The keys of CONFIG.toml that every task has."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from kit.models.ensemble import VIEWS
+from kit.results.training_files import fold_folder
 from kit.settings import Device, Precision
 from kit.settings.fields import normalise, option
 
+TaskName = Literal["mammography", "multilabel", "segmentation", "regression"]
 Optimizer = Literal["sgd", "adam", "adamw", "adagrad", "adadelta", "rmsprop"]
 
 
@@ -17,33 +19,11 @@ class Section:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data(Section):
-    table: str
-    images: str = ""
-    label: str = ""
-    positive: tuple[str, ...] = ()
-    views: tuple[str, ...] = VIEWS
-    boxes: str = ""
-    channels: tuple[str, ...] = ()
-    classes: tuple[str, ...] = ()
+class DataSection(Section):
+    """The keys of [data] that every task has."""
+
     folds: int = option(5, "", low=2, high=100)
-    fold_column: str = ""
     fold_seed: int = option(0, "", low=0, high=2**31)
-    skip_unusable: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Model(Section):
-    network: str = "efficientnet_b3"
-    pretrained: bool = True
-    weights: str = ""
-    weights_key: str = ""
-    pool: str = ""
-    channels: int = option(1, "", low=1, high=3)
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    dropout: float = option(0.0, "", low=0, high=0.99)
-    drop_path: float = option(0.0, "", low=0, high=0.99)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,24 +44,7 @@ class Schedule(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Schedule):
-    balance: Literal["none", "sampler", "loss"] = "none"
-    positive_share: float = option(0.5, "", low=0.001, high=0.999)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Augment(Section):
-    flip_horizontal: bool = True
-    flip_vertical: bool = True
-    rotate: float = option(10.0, "", low=0, high=180)
-    zoom: float = option(0.1, "", low=0, high=0.9)
-    shift: float = option(0.05, "", low=0, high=0.5)
-    brightness: float = option(0.1, "", low=0, high=0.9)
-    contrast: float = option(0.1, "", low=0, high=0.9)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Machine(Section):
+class MachineSection(Section):
     """These may change between the starts of one run."""
 
     device: Device = "auto"
@@ -93,7 +56,7 @@ class Machine(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ending(Section):
+class ExportSection(Section):
     """The keys of [export] that every task has."""
 
     onnx: bool = True
@@ -101,38 +64,49 @@ class Ending(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export(Ending):
-    combine: Literal["vote", "mean"] = "vote"
-    breast: Literal["max", "mean"] = "max"
+class Config(Section):
+    """A task adds its own sections and keys to these. Once read, every path is absolute."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Common(Section):
-    """What the configs of all tasks have. Once read, their paths are absolute."""
-
+    task: TaskName
+    data: DataSection
     output_dir: str = ""
     demo: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     """The keys that were given: a prepared folder has the rest."""
     train: Schedule = field(default_factory=Schedule)
-    machine: Machine = field(default_factory=Machine)
-    export: Ending = field(default_factory=Ending)
+    machine: MachineSection = field(default_factory=MachineSection)
+    export: ExportSection = field(default_factory=ExportSection)
 
     @property
     def folder(self) -> Path:
         return Path(self.output_dir)
 
     def fold_folder(self, fold: int) -> Path:
-        return self.folder / f"fold{fold}"
+        return fold_folder(self.folder, fold)
+
+    @property
+    def folds(self) -> list[int] | None:
+        """None where only the data can tell."""
+        return list(range(self.data.folds))
+
+    @property
+    def exports_models(self) -> bool:
+        """Whether a training ends by writing a model folder."""
+        return self.export.onnx
+
+    def input_files(self) -> list[str]:
+        """The single files that it names, such as a table."""
+        return []
+
+    def checked(self, given: dict[str, Any], path: Path) -> Self:
+        """After the task's checks across keys. `given` is the content of the file at `path`."""
+        return self
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(Common):
-    """docs/training.md explains each key."""
-
-    data: Data
-    task: Literal["mammography", "multilabel"] = "mammography"
-    model: Model = field(default_factory=Model)
-    train: Train = field(default_factory=Train)
-    augment: Augment = field(default_factory=Augment)
-    export: Export = field(default_factory=Export)
+def section_keys(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of dataclasses, as `--set` spells them."""
+    return {
+        f"{name}.{key}": value
+        for name, section in sections.items()
+        for key, value in asdict(section).items()
+    }

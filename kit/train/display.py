@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from kit.results.evaluation.plots import PLOTS
 from kit.results.evaluation.report import Evaluation
 from kit.results.pictures import as_png
+from kit.results.training_files import CLASSIFICATION, SEGMENTATION
 from kit.train.api import Training
 from kit.train.log import read_log
-from kit.train.record import FILE_NAME, read_record
-from kit.train.run_folder import SEGMENTATION
+from kit.train.tasks.classification.record import ClassificationRecord
 
 _CURVES = ("loss", "roc_auc", "pf1", "macro_f1", "dice", "foreground_dice")
 _NOTHING = "A benchmark trains no fold."
@@ -24,9 +24,9 @@ _NOTHING = "A benchmark trains no fold."
 def folds(training: Training) -> HTML:
     if (training.folder / SEGMENTATION).exists():
         return HTML("This is a segmentation: segment.ipynb shows its cases.")
-    if not (training.folder / FILE_NAME).exists():
+    if not (training.folder / CLASSIFICATION).exists():
         return HTML(_NOTHING)
-    record, rows = read_record(training.folder), []
+    record, rows = ClassificationRecord.read(training.folder), []
     for fold in record.folds:
         samples = [sample for sample in record.samples if sample.fold == fold]
         row = {"fold": fold, "patients": len({sample.patient for sample in samples})}
@@ -54,7 +54,7 @@ def curves(training: Training) -> Image | HTML:
 
 
 def figures(evaluation: Evaluation) -> HTML:
-    rows = [asdict(figure) | {"": "TUNED" * figure.tuned} for figure in evaluation.figures]
+    rows = [asdict(figure) | {"": "TUNED" if figure.tuned else ""} for figure in evaluation.figures]
     if not evaluation.thresholds:
         rows = [{key: row[key] for key in ("name", "value", "low", "high")} for row in rows]
     notes = "".join(f'<p class="mathjax_ignore">{html.escape(n)}</p>' for n in evaluation.notes)

@@ -38,9 +38,12 @@ def check_folds(samples: Sequence[Sample], *, binary: bool) -> None:
                 f"patient {sample.patient} is in folds {homes[sample.patient]} and {sample.fold}, "
                 "so would be on both sides; leave out data.fold_column"
             )
-    if len(folds := {*homes.values()}) < 2:
+    folds = set(homes.values())
+    if len(folds) < 2:
         raise InputError("data.fold_column must have at least two folds")
-    for fold in sorted(folds) if binary else ():
+    if not binary:
+        return
+    for fold in sorted(folds):
         if len({sample.labels for sample in samples if sample.fold != fold}) < 2:
             raise InputError(
                 f"fold {fold} would train on one class alone; "

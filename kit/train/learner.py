@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kit.system.errors import InputError
 from kit.train.batch_norm import SharedStatistics
-from kit.train.config import Machine, Schedule
+from kit.train.config import MachineSection, Schedule
 from kit.train.world import World
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -56,7 +56,7 @@ def share_of_batch(batch_size: int, world: World) -> int:
     return batch_size // world.size
 
 
-def autocast(world: World, machine: Machine) -> AbstractContextManager[Any]:
+def autocast(world: World, machine: MachineSection) -> AbstractContextManager[Any]:
     """FP16, because the T4 has no bfloat16."""
     half = world.on_gpu and machine.precision == "fp16"
     return torch.autocast("cuda", torch.float16) if half else nullcontext()
@@ -71,7 +71,12 @@ def layout(axes: int, world: World) -> Any:
 
 class Learner:
     def __init__(
-        self, network: Any, train: Schedule, machine: Machine, world: World, steps_per_epoch: int
+        self,
+        network: Any,
+        train: Schedule,
+        machine: MachineSection,
+        world: World,
+        steps_per_epoch: int,
     ) -> None:
         self._train, self._machine, self._world = train, machine, world
         self.step, self.total = 0, train.epochs * steps_per_epoch

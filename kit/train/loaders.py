@@ -4,7 +4,8 @@ import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -14,15 +15,25 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 
 from kit.system.errors import KitError, UnavailableError
 from kit.system.log import mend_streams
-from kit.train.config import Machine
-from kit.train.dali import DaliLoader
-from kit.train.images import Images
+from kit.train.config import MachineSection
 from kit.train.world import World
 
 _log = logging.getLogger(__name__)
 Loader = Callable[[Sequence[Sequence[Any]]], Iterator[Any]]
 """From each batch's sample numbers to its images, or its patches to their pairs, in that order."""
+BATCHES_AHEAD = 3
+"""For a DALI loader."""
 _MAX_DEFAULT_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The two ways to read a task's samples."""
+
+    source: Any
+    """For the torch loader: `source[key]` is a tensor, or a pair of them."""
+    open_dali: Callable[[int], Any]
+    """Makes the DALI loader from a number of threads, or raises UnavailableError."""
 
 
 class _Batches(Dataset):
@@ -42,7 +53,6 @@ def _start_worker(_: int) -> None:
 
 class TorchLoader:
     def __init__(self, source: Any, workers: int, device: torch.device) -> None:
-        """`source[key]` is a tensor, or a pair of them."""
         if workers and multiprocessing.current_process().daemon:
             _log.warning("Note: reading with no workers, as a daemonic process may start none.")
             workers = 0
@@ -74,38 +84,24 @@ class TorchLoader:
         del self._loader  # Its workers end with it.
 
 
-def open_loader(
-    images: Images, batch_size: int, machine: Machine, world: World
-) -> AbstractContextManager[tuple[Loader, str]]:
-    """The loader and its name. `batch_size` is the largest that this process will ask for."""
-    return choose_loader(
-        images,
-        lambda threads: DaliLoader(images, batch_size, threads, world.device),
-        machine,
-        world,
-    )
-
-
 def default_workers() -> int:
     cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(1, min(cores - 1, _MAX_DEFAULT_WORKERS))
 
 
 @contextmanager
-def choose_loader(
-    source: Any, dali: Callable[[int], Any], machine: Machine, world: World
-) -> Iterator[tuple[Loader, str]]:
-    """`dali` makes that loader from a number of threads."""
+def open_loader(feed: Feed, machine: MachineSection, world: World) -> Iterator[tuple[Loader, str]]:
+    """The loader that `machine` asks for, and its name."""
     # On the CPU, the network needs every core, and reading is little beside it.
     default = default_workers() if world.on_gpu else 0
     workers = default if machine.workers is None else machine.workers
     loader = None
     if machine.loader == "dali" or (machine.loader == "auto" and world.on_gpu):
         try:
-            loader = dali(max(1, workers))
+            loader = feed.open_dali(max(1, workers))
         except UnavailableError as error:
             if machine.loader == "dali":
                 raise UnavailableError(f"loader dali does not work: {error}") from error
             _log.warning(f"Note: not using dali: {error}")
-    with closing(loader or TorchLoader(source, workers, world.device)) as chosen:
+    with closing(loader or TorchLoader(feed.source, workers, world.device)) as chosen:
         yield chosen, "dali" if loader else "torch"

@@ -3,19 +3,19 @@
 import io
 import logging
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
+from kit.results.training_files import CHECKPOINT
 from kit.system.errors import InputError, RunError, describe
 from kit.system.files import write_atomically
 from kit.system.log import Progress
-from kit.train.config import Common
-from kit.train.learner import Batch, Learner
+from kit.train.config import Config
+from kit.train.learner import Learner
 from kit.train.log import Log
-from kit.train.run_folder import CHECKPOINT
+from kit.train.task import Fold
 from kit.train.world import World
 
 _log = logging.getLogger(__name__)
@@ -23,29 +23,10 @@ FORMAT = 1
 _LOG_EVERY = 10  # steps. Reading a loss makes the host wait for the device.
 
 
-class Task(Protocol):
-    steps_per_epoch: int
-    last_file: str
-    """A fold is finished once it has written this."""
-
-    def network(self, *, starting_weights: bool) -> torch.nn.Module: ...
-
-    def batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
-        """This process's share of the rest of an epoch, the same whenever it is asked for."""
-
-    def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor: ...
-
-    def validate(self, network: torch.nn.Module) -> dict[str, float]:
-        """Every process calls it, and gets the figures of the whole held-out fold."""
-
-    def results(self, network: torch.nn.Module) -> dict[str, bytes]:
-        """Files to write after the weights. Every process calls it."""
-
-
-def fit(learner: Learner, task: Task, config: Common, world: World, folder: Path) -> None:
+def fit(learner: Learner, fold: Fold, config: Config, world: World, folder: Path) -> None:
     """Take the steps that the learner has left. Only the first process writes."""
     log = None if world.rank else Log(folder, learner.step)
-    per_epoch = task.steps_per_epoch
+    per_epoch = fold.steps_per_epoch
     saved = time.monotonic()
 
     def save() -> None:
@@ -56,11 +37,11 @@ def fit(learner: Learner, task: Task, config: Common, world: World, folder: Path
 
     for epoch in range(learner.step // per_epoch, config.train.epochs):
         first, last_step = learner.step % per_epoch, (epoch + 1) * per_epoch
-        batches, losses = task.batches(epoch, first), []
+        batches, losses = fold.batches(epoch, first), []
         start = since = time.monotonic()
         with Progress(per_epoch, "step", done=first) as progress:
             while learner.step < last_step:
-                losses.append(learner.take_step(batches, task.loss))
+                losses.append(learner.take_step(batches, fold.loss))
                 progress.advance()
                 epoch_ends = learner.step == last_step
                 if epoch_ends or learner.step % _LOG_EVERY == 0:
@@ -72,7 +53,7 @@ def fit(learner: Learner, task: Task, config: Common, world: World, folder: Path
                 if due and not epoch_ends:
                     save()
         _check(learner, folder)
-        held_out = task.validate(learner.result)
+        held_out = fold.validate(learner.result)
         if log:
             log.write("validation", learner.step, epoch + 1, held_out)
         save()
@@ -84,7 +65,7 @@ def fit(learner: Learner, task: Task, config: Common, world: World, folder: Path
 
 
 def _training_figures(
-    losses: list[torch.Tensor], since: float, learner: Learner, config: Common, world: World
+    losses: list[torch.Tensor], since: float, learner: Learner, config: Config, world: World
 ) -> dict[str, float]:
     """Of the steps that began at `since`, over all processes."""
     loss = sum(world.gather(torch.stack(losses).mean().item())) / world.size
@@ -106,7 +87,8 @@ def _check(learner: Learner, folder: Path) -> None:
 
 def _write_checkpoint(learner: Learner, folder: Path) -> None:
     _check(learner, folder)
-    torch.save({"format": FORMAT, **learner.state()}, content := io.BytesIO())
+    content = io.BytesIO()  # On a full disk, torch.save itself would raise a RuntimeError.
+    torch.save({"format": FORMAT, **learner.state()}, content)
     write_atomically(folder / CHECKPOINT, content.getvalue())
 
 

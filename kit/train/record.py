@@ -1,99 +1,128 @@
-"""A training's folder. It holds all that evaluating, predicting and exporting need."""
+"""A training's record: all that evaluating, predicting and exporting need besides the weights."""
 
+import glob
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from kit.cases.samples import Sample
-from kit.preprocess.recipe import Recipe
-from kit.results.training_scores import TrainingScores
+from filelock import FileLock
+
+from kit.results.evaluation.report import report_files
+from kit.results.training_files import (
+    CHECKPOINT,
+    CLASSIFICATION,
+    FORMAT,
+    GRAPH,
+    LOG,
+    SCORES,
+    SEGMENTATION,
+    WEIGHTS,
+    finished_folds,
+    read_record_file,
+)
 from kit.system.errors import InputError
+from kit.system.files import replacing, write_atomically
 from kit.train.config import Config
-from kit.train.config_file import read_config
-from kit.train.run_folder import CLASSIFICATION, SCORES, claim_run, dotted, read_run
+from kit.train.config_file import build_config
 
-FORMAT = 1
-FILE_NAME = CLASSIFICATION
+MODELS, EVALUATION, PREDICTIONS = "models", "evaluation", "predictions"
+BENCHMARK, LEFT_OUT = "benchmark.json", "left_out.csv"
+"""In the run's folder."""
+RECORD_FILES = (CLASSIFICATION, SEGMENTATION)
 
 
 @dataclass(frozen=True)
-class Record:
+class Record(ABC):
+    """A task adds fields for its data."""
+
+    file_name: ClassVar[str]
+    config_type: ClassVar[type[Config]]
+    last_file: ClassVar[str]
+    """A fold is finished once it has written this."""
+
     config: Config
-    """With the network's pool, mean and std filled in."""
-    recipe: Recipe
-    classes: tuple[str, ...]
-    samples: list[Sample]
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, config: Any, content: dict[str, Any]) -> Self: ...
+
+    @property
+    @abstractmethod
+    def folds(self) -> list[int]: ...
+
+    @abstractmethod
+    def defining_keys(self) -> dict[str, Any]:
+        """What decides the weights. Paths do not, so a run may move to another machine."""
+
+    @abstractmethod
+    def updated(self, config: Any) -> Self:
+        """With those keys of its TOML file that still count once the training is over."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The config's folder is where the record now lies."""
+        path = folder / cls.file_name
+        content = read_record_file(path)
+        config = build_config(cls.config_type, content["config"], str(path))
+        return cls.from_json(replace(config, output_dir=str(folder.absolute())), content)
 
     @property
     def folder(self) -> Path:
         return self.config.folder
 
     @property
-    def folds(self) -> list[int]:
-        return sorted({sample.fold for sample in self.samples})
-
-    def fold_folder(self, fold: int) -> Path:
-        return self.config.fold_folder(fold)
-
-    @property
     def finished(self) -> list[int]:
-        """A fold's scores are the last thing that it writes."""
-        return [fold for fold in self.folds if (self.fold_folder(fold) / SCORES).exists()]
+        return finished_folds(self.folder, self.folds, self.last_file)
 
-    @property
-    def scores(self) -> TrainingScores:
-        return TrainingScores(
-            folder=self.folder,
-            task=self.config.task,
-            demo=self.config.demo,
-            recipe=self.recipe,
-            classes=self.classes,
-            positive=self.config.data.positive,
-            breast_rule=self.config.export.breast,
-            samples=self.samples,
-        )
+    def weights(self, fold: int) -> Path:
+        return self.config.fold_folder(fold) / WEIGHTS
 
+    def input_files(self) -> list[Path]:
+        """What a command that takes this training reads."""
+        return [self.folder / self.file_name, *_fold_files(self.folder, WEIGHTS, SCORES, GRAPH)]
 
-def claim(record: Record) -> None:
-    """Write the record, unless the folder has the checkpoints of a different training."""
-    claim_run(
-        record.folder / FILE_NAME,
-        {"format": FORMAT, **asdict(record)},
-        _defining(record),
-        lambda: _defining(read_record(record.folder)),
-    )
+    def claim_folder(self) -> None:
+        """Write the record, unless the folder has the weights of a different training."""
+        others = [self.folder / name for name in RECORD_FILES if name != self.file_name]
+        if _fold_files(self.folder, CHECKPOINT, WEIGHTS, SCORES):
+            if any(path.exists() for path in others):
+                changed = ["task"]
+            else:
+                earlier = self.read(self.folder).defining_keys()
+                changed = [k for k, value in self.defining_keys().items() if earlier[k] != value]
+            if changed:
+                raise InputError(
+                    f"{self.folder} holds a training that differs in {', '.join(changed)}; "
+                    "undo that to carry on, or choose another output folder"
+                )
+        content = json.dumps({"format": FORMAT, **asdict(self)})
+        write_atomically(self.folder / self.file_name, content.encode())
+        for path in others:
+            path.unlink(missing_ok=True)
 
-
-def _defining(record: Record) -> dict[str, Any]:
-    """What decides the weights. Paths do not, so a run may move to another machine."""
-    sections = {name: getattr(record.config, name) for name in ("model", "train", "augment")}
-    return dotted(sections | {"recipe": record.recipe}) | {
-        "model.weights": Path(record.config.model.weights).name,
-        "data.channels": record.config.data.channels,
-        "its classes": record.classes,
-        "its images, labels or folds": [(s.key, s.labels, s.fold) for s in record.samples],
-    }
-
-
-def read_record(folder: Path) -> Record:
-    config, content = read_run(folder / FILE_NAME, Config, FORMAT)
-    return Record(
-        config,
-        Recipe(**content["recipe"]),
-        tuple(content["classes"]),
-        [Sample(**row | {"labels": tuple(row["labels"])}) for row in content["samples"]],
-    )
+    def graph(self, fold: int, write: Callable[[Path], object]) -> Path:
+        """A fold's ONNX file. `write` makes it, unless one is there as new as the weights."""
+        graph = self.config.fold_folder(fold) / GRAPH
+        with FileLock(graph.with_name(".export.lock")):
+            if not graph.exists() or graph.stat().st_mtime < self.weights(fold).stat().st_mtime:
+                with replacing(graph) as partial:
+                    write(partial)
+        return graph
 
 
-def open_training(source: str) -> Record:
-    """From its TOML file or its folder. At least one fold is finished."""
-    path = Path(source).expanduser()
-    config = None if path.is_dir() else read_config(path)
-    folder = config.folder if config else path
-    record = read_record(folder) if (folder / FILE_NAME).exists() else None
-    if not (record and record.finished):
-        raise InputError(f"{folder} has no finished fold; run kit train, or name the run's folder")
-    if not config:
-        return record
-    data = replace(record.config.data, table=config.data.table)
-    return replace(record, config=replace(record.config, export=config.export, data=data))
+def training_outputs(folder: Path) -> list[Path]:
+    """The files that training into this folder may replace."""
+    files = [folder / name for name in (*RECORD_FILES, BENCHMARK, LEFT_OUT)]
+    files += _fold_files(folder, CHECKPOINT, WEIGHTS, SCORES, LOG, GRAPH)
+    files += report_files(folder / EVALUATION)
+    members = f"{glob.escape(folder.name)}_fold[0-9]*"
+    for pattern in ("ensemble.json", members, "networks.json", "fold[0-9]*.onnx"):
+        files += (folder / MODELS).glob(pattern)
+    return files
+
+
+def _fold_files(folder: Path, *names: str) -> list[Path]:
+    return [path for name in names for path in folder.glob(f"fold*/{name}")]

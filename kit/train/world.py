@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from kit.system.errors import KitError, UnavailableError
+from kit.system.errors import KitError, RunError, UnavailableError
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=2)  # The first process may have a whole archive to prepare.
@@ -43,10 +43,10 @@ class World:
         box: list[Any] = [None]
         try:
             box[0] = None if self.rank else work()
-        except KitError as error:
+        except (KitError, OSError) as error:
             box[0] = error
         dist.broadcast_object_list(box, group=self.objects, device=torch.device("cpu"))
-        if isinstance(box[0], KitError):
+        if isinstance(box[0], KitError | OSError):
             raise box[0]
         return box[0]
 
@@ -56,7 +56,7 @@ class World:
 
     def describe(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.on_gpu else "the CPU"
-        return name + f", {self.size} process(es) over {self.backend}" * bool(self.backend)
+        return f"{name}, {self.size} process(es) over {self.backend}" if self.backend else name
 
 
 def choose_device(choice: str) -> torch.device:
@@ -64,7 +64,8 @@ def choose_device(choice: str) -> torch.device:
         if choice == "gpu":
             raise UnavailableError(f"device is gpu, but PyTorch {torch.__version__} sees none")
         return torch.device("cpu")
-    torch.cuda.set_device(index := int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    index = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+    torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
 
@@ -86,3 +87,14 @@ def join_world(choice: str) -> Iterator[World]:
     yield World(device, dist.get_rank(), dist.get_world_size(), backend, objects)
     dist.barrier(objects)  # Not after an error, when the others may never arrive.
     dist.destroy_process_group()
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RunError(
+            "the GPU ran out of memory. Halve train.batch_size and double train.accumulate, "
+            "or use more processes"
+        ) from error

@@ -17,7 +17,7 @@ from kit.preprocess.cpu import encode_image
 from kit.preprocess.doubts import doubts
 from kit.preprocess.folder import read_recipe
 from kit.preprocess.stages import Windowed
-from kit.train.config_file import read_config
+from kit.train.opening import read_config
 from tests.builders import SMALL, breast, write_data, write_dicom, write_mean_models
 from tests.full_disk import disk_full_beyond
 

@@ -9,8 +9,9 @@ import pytest
 import kit
 from kit import train
 from kit.cases.samples import Sample
-from kit.train import record
-from kit.train.config import Config, Data
+from kit.results.training_files import SCORES as SCORES_FILE
+from kit.train.tasks.classification.config import ClassificationConfig, TableData
+from kit.train.tasks.classification.record import ClassificationRecord
 from tests.builders import SMALL, good_rows, write_data, write_ensemble
 
 # Each breast's label, and its two images' scores. None is a failed image.
@@ -101,11 +102,14 @@ def test_a_training_shows_its_out_of_fold_scores(user, tmp_path):
         Sample(patient=p, image=i, breast=b, labels=(0,) * BREASTS[b][0], fold=int(p[1]))
         for p, i, _, b, _ in rows
     ]
-    config = Config(data=Data(table="train.csv"), output_dir=str(tmp_path / "run"))
-    record.claim(training := record.Record(config, kit.Recipe(**SMALL), ("bad",), samples))
+    config = ClassificationConfig(
+        data=TableData(table="train.csv"), output_dir=str(tmp_path / "run")
+    )
+    config.folder.mkdir()
+    ClassificationRecord(config, kit.Recipe(**SMALL), ("bad",), samples).claim_folder()
     for fold in (0, 1):
-        training.fold_folder(fold).mkdir()
-        np.save(training.fold_folder(fold) / record.SCORES, np.c_[SCORES[4 * fold :][:4]])
+        config.fold_folder(fold).mkdir()
+        np.save(config.fold_folder(fold) / SCORES_FILE, np.c_[SCORES[4 * fold :][:4]])
     shown = user(tmp_path, run_dir=tmp_path / "run").open("Review")
     assert figures(shown)[:2] == ("0.800", "2 0 1 1") and "out of fold" in shown.text
     assert shown.explorer.recipe == kit.Recipe(**SMALL)

@@ -8,10 +8,10 @@ import pytest
 
 from kit import train
 from kit.demo.shapes import shapes
-from kit.train.segment.config import read_config
-from kit.train.segment.listing import pairs
-from kit.train.segment.record import Record, divide
-from kit.train.segment.store import store
+from kit.train.opening import read_config
+from kit.train.tasks.segmentation.listing import pairs
+from kit.train.tasks.segmentation.record import SegmentationRecord, divide
+from kit.train.tasks.segmentation.store import store
 from tests.train.conftest import write_config
 
 CONFIG = {
@@ -46,7 +46,7 @@ def stored(**changes):
     """The record of a training that has read its data, and needs no PyTorch."""
     read = read_config(Path(config(**changes)))
     volumes = store(pairs(read.data.images, read.data.masks, read), read)
-    return Record(read, volumes, divide(volumes, read))
+    return SegmentationRecord(read, volumes, divide(volumes, read))
 
 
 def save(name, array):

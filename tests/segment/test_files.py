@@ -16,10 +16,10 @@ import kit
 from kit.decode.codestream import JPEG_LOSSLESS
 from kit.decode.synthetic import encode_dicom
 from kit.system.errors import InputError
-from kit.train.segment.config import read_config
-from kit.train.segment.examples import Reader
-from kit.train.segment.formats import read_volume
-from kit.train.segment.listing import find
+from kit.train.opening import read_config
+from kit.train.tasks.segmentation.examples import ExampleReader
+from kit.train.tasks.segmentation.formats import read_volume
+from kit.train.tasks.segmentation.listing import find
 from tests.segment.conftest import config, needs_dali, save, stored, write_shapes, write_tfrecord
 
 h5py, nibabel, tifffile = map(pytest.importorskip, ("h5py", "nibabel", "tifffile"))
@@ -59,7 +59,7 @@ def read_nifti(path):
 
 
 def example_of(path, **changes):
-    with closing(Reader(read_config(Path(config(**changes))), targets=False)) as read:
+    with closing(ExampleReader(read_config(Path(config(**changes))), targets=False)) as read:
         (example,) = read(*find(str(path)))
     return example
 

@@ -12,15 +12,16 @@ torch = pytest.importorskip("torch")
 
 from kit.system.errors import UnavailableError  # noqa: E402
 from kit.train.loaders import (  # noqa: E402
+    Feed,
     TorchLoader,
-    choose_loader,
+    open_loader,
 )
-from kit.train.segment import dali  # noqa: E402
-from kit.train.segment.patches import (  # noqa: E402
+from kit.train.tasks.segmentation import dali  # noqa: E402
+from kit.train.tasks.segmentation.patches import (  # noqa: E402
     PADDING,
     Patches,
 )
-from kit.train.segment.plan import Planner  # noqa: E402
+from kit.train.tasks.segmentation.plan import Planner  # noqa: E402
 from kit.train.world import World  # noqa: E402
 from tests.segment.conftest import needs_dali, save, stored, write_shapes  # noqa: E402
 
@@ -188,12 +189,18 @@ def test_shards_are_disjoint_and_every_rank_has_its_own_seed():
 @needs_dali
 def test_a_pipeline_that_gives_other_patches_is_not_used(monkeypatch):
     write_shapes()
-    record, matrix = stored(machine={"loader": "dali"}), dali._matrix
+    record = stored(machine={"loader": "dali"})
     patches, world = Patches(record), World(torch.device("cpu"))
-    monkeypatch.setattr(dali, "_matrix", lambda *each: matrix(*each) + np.eye(2, 3, 2, "f4"))
+    operators = pytest.importorskip("nvidia.dali").fn
+    warp, shift = operators.warp_affine, np.eye(2, 3, 2, "f4")
+
+    def shifted(values, *, matrix, **options):
+        return warp(values, matrix=matrix + shift, **options)
+
+    monkeypatch.setattr(operators, "warp_affine", shifted)
 
     def build(threads):
         return dali.DaliPatches(patches, Planner(record, 0)(0, 4), threads, world.device)
 
     with pytest.raises(UnavailableError, match="differs from the plain loader's"):
-        choose_loader(patches, build, record.config.machine, world).__enter__()
+        open_loader(Feed(patches, build), record.config.machine, world).__enter__()

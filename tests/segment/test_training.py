@@ -14,7 +14,7 @@ from kit import train
 from kit.cli import main
 from kit.system.errors import InputError, RunError
 from kit.train.log import read_log
-from kit.train.segment.record import open_training
+from kit.train.opening import open_training
 from tests.segment.conftest import (
     config,
     fit,
@@ -246,13 +246,12 @@ def test_the_notebook_evaluates_again_only_with_other_options():
 
 @pytest.mark.parametrize("size", [[8, 8], [4, 8, 8]])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=gpu)])
-def test_windows_cover_the_image_and_flips_are_undone(monkeypatch, size, device):
-    from kit.train.segment import windows
+def test_windows_cover_the_image_and_flips_are_undone(size, device):
     from kit.train.settings import WindowSettings
+    from kit.train.tasks.segmentation import windows
     from kit.train.world import World
 
-    monkeypatch.setattr(windows, "_SLICES_TOGETHER", 4 * 3 * 24 * 20)
-    monkeypatch.setattr(windows, "_MOST_ON_GPU", 4 * 3 * 24 * 20)
+    limits = dict.fromkeys(("values_together", "most_on_gpu"), 4 * 3 * 24 * 20)
     write_shapes()
     record = stored(patches={"size": size}, augment={"flip": "DW"}, machine={"precision": "fp32"})
     image, _, scaling = record.arrays(record.cases[0])
@@ -260,7 +259,9 @@ def test_windows_cover_the_image_and_flips_are_undone(monkeypatch, size, device)
 
     def outputs(network, values, **settings):
         world = World(torch.device(device))
-        predictor = windows.Predictor([network], record, world, WindowSettings(**settings))
+        predictor = windows.Predictor(
+            [network], record, world, WindowSettings(**settings), **limits
+        )
         return torch.cat([part.cpu() for _, part in predictor(values, scaling)], 1)
 
     pointwise, values = convolution(1, 3, 1), torch.tensor(scaling.standardise(image)[..., 0])
@@ -279,7 +280,7 @@ def test_the_figures_and_the_loss_are_those_of_their_definitions():
     from monai.losses import DiceCELoss
     from sklearn.metrics import f1_score, log_loss
 
-    from kit.train.segment import figures, losses
+    from kit.train.tasks.segmentation import figures, losses
 
     write_shapes()
     torch.manual_seed(0)

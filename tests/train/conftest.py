@@ -1,4 +1,8 @@
 import json
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -6,6 +10,7 @@ import pytest
 
 import kit
 from kit import train
+from kit.cli import main
 from kit.preprocess.folder import claim_folder
 
 CONFIG = {
@@ -52,6 +57,32 @@ def config(tmp_path, monkeypatch):
 
 def fit(path, **flags):
     return train.train(train.TrainSettings(config=path, **flags), quiet=True).folder
+
+
+@contextmanager
+def full_disk(size):
+    """No file can grow beyond `size` bytes."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        with mock.patch.object(sys, "dont_write_bytecode", True):  # Python would keep a short .pyc.
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def fails(capsys, command, code):
+    """The command's last line, which must be its error."""
+    capsys.readouterr()
+    assert main(command.split()) == code
+    printed = capsys.readouterr().err
+    assert "Traceback" not in printed and printed.splitlines()[-1].startswith("kit: error: ")
+    return printed.splitlines()[-1]
 
 
 def weights(folder, fold=0):

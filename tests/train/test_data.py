@@ -10,11 +10,11 @@ from kit.cases.labels import read_mammograms
 from kit.cases.multilabel import read_multilabel
 from kit.cases.samples import Sample
 from kit.system.errors import InputError
-from kit.train.config import Train
-from kit.train.config_file import read_config
-from kit.train.dataset import load_dataset
 from kit.train.folds import with_folds
-from kit.train.sampling import draw_order, positive_weights
+from kit.train.opening import read_config
+from kit.train.tasks.classification.config import ImageSchedule
+from kit.train.tasks.classification.dataset import load_dataset
+from kit.train.tasks.classification.sampling import draw_order, positive_weights
 from tests.builders import good_rows, read_csv, write_data
 
 TABLE = Path("train.csv")
@@ -145,10 +145,12 @@ def test_named_classes_and_unknown_ones(tmp_path):
 
 def test_an_epoch_takes_each_sample_once_or_balances_the_classes():
     labels, random = (np.arange(1000) < 20)[:, None], np.random.default_rng
-    order = draw_order(labels, 1004, Train(), random(0))
+    order = draw_order(labels, 1004, ImageSchedule(), random(0))
     assert {*np.bincount(order)} == {1, 2} and np.any(np.diff(order) < 0)
-    assert np.array_equal(order, draw_order(labels, 1004, Train(), random(0)))
-    balanced = draw_order(labels, 1000, Train(balance="sampler", positive_share=0.25), random(0))
+    assert np.array_equal(order, draw_order(labels, 1004, ImageSchedule(), random(0)))
+    balanced = draw_order(
+        labels, 1000, ImageSchedule(balance="sampler", positive_share=0.25), random(0)
+    )
     assert labels[balanced].sum() == pytest.approx(250, abs=20)
     assert np.bincount(balanced)[20:].max() == 1
     assert positive_weights(labels).tolist() == [49]

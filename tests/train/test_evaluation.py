@@ -25,7 +25,7 @@ def samples_for(labels, per_patient=1, folds=2):
             patient=str(patient := n // per_patient),
             image=str(n),
             breast=f"{patient}_L",
-            labels=(0,) * int(label),
+            labels=(0,) if label else (),
             groups={"site_id": "=1" if patient % 3 else "2"},
             fold=patient % folds,
         )

@@ -17,11 +17,11 @@ from kit.models.backends.torch import open_torch_cpu
 from kit.models.ensemble import read_ensemble
 from kit.results.evaluation.figures import RULES
 from kit.results.metrics import best_threshold
-from kit.system.errors import InputError
-from kit.train.record import open_training
+from kit.system.errors import InputError, RunError
+from kit.train.opening import open_training
 from tests.builders import read_csv
 from tests.test_notebooks import pictures, run
-from tests.train.conftest import fit, write_config, write_prepared
+from tests.train.conftest import contents, fit, write_config, write_prepared
 
 
 def test_from_phantoms_to_a_submission_that_is_right_on_unseen_ones(tmp_path):
@@ -99,6 +99,16 @@ def test_multilabel_learns_predicts_and_is_evaluated(tmp_path, monkeypatch):
     ]
     settings = train.EvaluateSettings(sources=[path, output], labels="test.csv", resamples=2)
     assert train.evaluate(settings).value("images", "macro F1", RULES) == 1
+    before = contents(output)
+    (output / "submission.csv").unlink()
+    (output / "submission.csv").mkdir()
+    Path("test.csv").write_text("ID\ntest0")
+    with pytest.raises(RunError, match="cannot write"):
+        train.predict(train.PredictSettings(config=path))
+    assert (output / "scores.csv").read_bytes() == before[output / "scores.csv"]
+    Path("submission.csv").hardlink_to("test.csv")
+    with pytest.raises(InputError, match="would replace an input"):
+        train.predict(train.PredictSettings(config=path, output_dir="."))
 
 
 def test_the_real_multilabel_samples(real_data, tmp_path):

@@ -10,10 +10,12 @@ pytest.importorskip("timm")
 import torch
 
 from kit.system.errors import ImageError
-from kit.train.augment import apply_changes, draw_changes
-from kit.train.config import Augment, Machine
-from kit.train.images import Images
+from kit.train.config import MachineSection
 from kit.train.loaders import open_loader
+from kit.train.tasks.classification.augment import apply_changes, draw_changes
+from kit.train.tasks.classification.config import ImageAugment
+from kit.train.tasks.classification.dali import image_feed
+from kit.train.tasks.classification.images import Images
 from kit.train.world import World, choose_device
 from tests.builders import breast
 
@@ -27,8 +29,8 @@ def load(request):
     name, device = request.param
 
     def run(images, *rounds):
-        machine, world = Machine(loader=name, workers=1), World(choose_device(device))
-        with open_loader(images, 3, machine, world) as (loader, _):
+        machine, world = MachineSection(loader=name, workers=1), World(choose_device(device))
+        with open_loader(image_feed(images, 3, world.device), machine, world) as (loader, _):
             return [batch.cpu().numpy() for batches in rounds for batch in loader(batches)]
 
     return run
@@ -95,7 +97,7 @@ def test_a_bad_file_is_named_and_never_swapped(load, tmp_path, damage, message):
 
 def augmented(image, count=64, **keys):
     aspect, images = image.shape[0] / image.shape[1], torch.tensor(image).expand(count, 1, -1, -1)
-    changes = draw_changes(Augment(**STILL | keys), count, aspect, np.random.default_rng(0))
+    changes = draw_changes(ImageAugment(**STILL | keys), count, aspect, np.random.default_rng(0))
     return apply_changes(images, torch.from_numpy(changes))[:, 0].numpy()
 
 

@@ -15,10 +15,10 @@ import torch
 
 from kit.cli import main
 from kit.system.errors import InputError, RunError
-from kit.train.config import Train
 from kit.train.learner import OPTIMIZERS, Learner, make_optimizer, rate_factor
 from kit.train.log import read_log
-from kit.train.record import open_training
+from kit.train.opening import open_training
+from kit.train.tasks.classification.config import ImageSchedule
 from tests.train.conftest import fit, largest_gap, weights
 
 CPU, SGD = {"device": "cpu"}, {"optimizer": "sgd", "learning_rate": 0.01, "epochs": 1}
@@ -35,7 +35,7 @@ def test_every_optimizer_decays_weights(name):
     for decay in (0, 0.5):
         layer = torch.nn.Linear(2, 1)
         layer.weight.data.fill_(1)
-        optimizer = make_optimizer(layer, Train(optimizer=name, weight_decay=decay))
+        optimizer = make_optimizer(layer, ImageSchedule(optimizer=name, weight_decay=decay))
         (0 * layer(torch.ones(2))).backward()
         optimizer.step()
         sizes.append(layer.weight.max().item())

@@ -11,16 +11,18 @@ from safetensors.torch import save_file
 
 import kit
 from kit.system.errors import InputError, UnavailableError
-from kit.train.config_file import read_config
-from kit.train.networks import build_network, completed
-from kit.train.record import Record
+from kit.train.opening import read_config
+from kit.train.tasks.classification.networks import build_network, completed
+from kit.train.tasks.classification.record import ClassificationRecord
 
 
 @pytest.fixture
 def build(config):
     def run(**model):
         found = read_config(Path(config(model=model)))
-        record = Record(replace(found, model=completed(found)), kit.Recipe(64, 32), ("cancer",), [])
+        record = ClassificationRecord(
+            replace(found, model=completed(found)), kit.Recipe(64, 32), ("cancer",), []
+        )
         return build_network(record, starting_weights=True), record.config.model
 
     return run

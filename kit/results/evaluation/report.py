@@ -10,9 +10,10 @@ from kit.cases.csv_files import csv_text, escape
 from kit.results.evaluation import figures
 from kit.results.evaluation.figures import NONE, Estimate
 from kit.results.evaluation.levels import Level, Scored
-from kit.system.files import make_output_folder, write_atomically
+from kit.system.files import make_output_folder, write_together
 
 FORMAT = 1
+FILE_NAME = "evaluation.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,23 +67,40 @@ def write_report(scored: Scored, folder: Path, resamples: int) -> Evaluation:
         notes=[tuned, *scored.notes],
     )
     tables = {f"scored_{level.name}": _scores(level, scored) for level in levels}
-    write_files(result, tables, {"classes": scored.classes, "resamples": resamples})
-    for name in plots.PLOTS:
-        write_atomically(folder / name, plots.draw(name, levels))
+    pictures = {name: plots.draw(name, levels) for name in plots.PLOTS}
+    write_files(result, tables, {"classes": scored.classes, "resamples": resamples}, pictures)
     return result
 
 
+def report_files(folder: Path) -> list[Path]:
+    """The files that `write_report` may replace or remove."""
+    return [*table_files(folder, "scored_images", "scored_breasts"), *folder.glob("*.png")]
+
+
+def table_files(folder: Path, *tables: str) -> list[Path]:
+    """The files that `write_files` may replace or remove, given tables of those names."""
+    names = ("figures", "groups", "classes", *tables)
+    return [folder / FILE_NAME, *(folder / f"{name}.csv" for name in names)]
+
+
 def write_files(
-    result: Evaluation, tables: dict[str, list[dict[str, Any]]], facts: dict[str, Any]
+    result: Evaluation,
+    tables: dict[str, list[dict[str, Any]]],
+    facts: dict[str, Any],
+    pictures: dict[str, bytes] | None = None,
 ) -> None:
-    """The result's own tables and evaluation.json, with more `tables` and `facts`."""
+    """The result's own tables and evaluation.json, with more `tables` and `facts`: all or none."""
     rows = [asdict(figure) | {"tuned": figure.tuned} for figure in result.figures]
-    own = {"figures": rows, "groups": result.groups, "classes": result.classes}
-    for name, table in (own | tables).items():
-        _write_table(result.folder / f"{name}.csv", table)
-    content = {"format": FORMAT, "figures": [*map(_without_nan, rows)]}
+    tables = {"figures": rows, "groups": result.groups, "classes": result.classes} | tables
+    files = {f"{name}.csv": _csv(table) for name, table in tables.items() if table}
+    content = {"format": FORMAT, "figures": [_without_nan(row) for row in rows]}
     content |= {"thresholds": result.thresholds, **facts, "notes": result.notes}
-    write_atomically(result.folder / "evaluation.json", json.dumps(content, indent=2).encode())
+    files[FILE_NAME] = json.dumps(content, indent=2).encode()
+    files |= pictures or {}
+    write_together({result.folder / name: content for name, content in files.items()})
+    for name, table in tables.items():
+        if not table:
+            (result.folder / f"{name}.csv").unlink(missing_ok=True)
 
 
 def _scores(level: Level, scored: Scored) -> list[dict[str, Any]]:
@@ -99,12 +117,9 @@ def _scores(level: Level, scored: Scored) -> list[dict[str, Any]]:
     return rows
 
 
-def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
-    if not rows:
-        path.unlink(missing_ok=True)
-        return
-    cells = [[*rows[0]], *([*_without_nan(row).values()] for row in rows)]
-    write_atomically(path, csv_text(map(escape, row) for row in cells).encode())
+def _csv(rows: list[dict[str, Any]]) -> bytes:
+    cells = [list(rows[0]), *(list(_without_nan(row).values()) for row in rows)]
+    return csv_text(map(escape, row) for row in cells).encode()
 
 
 def _without_nan(row: dict[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,20 @@ from kit.results import report
 from kit.results.evaluation.levels import Scored, breast_level, image_level
 from kit.results.rescoring import read_rows, read_score, run_ensemble
 from kit.results.submission import breast_predictions, image_value
+from kit.results.training_files import CLASSIFICATION, SEGMENTATION
 from kit.results.training_scores import TrainingScores
 from kit.system.errors import InputError
+
+MULTILABEL_SCORES = "scores.csv"
+
+
+def results_in(source: Path) -> Path | None:
+    """The table of a run's results that this is or holds. None for a training."""
+    if not source.is_dir():
+        return source if source.suffix.lower() == ".csv" else None
+    if (source / CLASSIFICATION).exists() or (source / SEGMENTATION).exists():
+        return None
+    return next(filter(Path.is_file, (source / report.IMAGES, source / MULTILABEL_SCORES)), None)
 
 
 def inference_results(

@@ -1,1 +1,1 @@
-"""Segmentation and regression on patches, in 2-D and 3-D. Importing this loads no PyTorch."""
+"""Where released notebooks look for the display of a segmentation."""

@@ -1,0 +1,48 @@
+"""Training straight from DICOMs: each is prepared into the run's folder once."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+from kit.cases.case import Case
+from kit.models.ensemble import read_json
+from kit.preprocess.boxes import cases_for
+from kit.preprocess.folder import claim_folder
+from kit.preprocess.recipe import Recipe
+from kit.results.outcome import Key
+from kit.run.job import prepare_cases
+from kit.settings import PrepareSettings
+from kit.system.errors import RunError
+from kit.system.files import make_output_folder, write_atomically
+from kit.train.tasks.classification.config import ClassificationConfig
+
+_log = logging.getLogger(__name__)
+_SOURCES = "sources.json"
+
+
+def prepare_missing(
+    cases: list[Case], recipe: Recipe, folder: Path, config: ClassificationConfig
+) -> dict[Key, str]:
+    """Returns why any failed. An image is made again if its file, side or box has changed."""
+    make_output_folder(folder)
+    claim_folder(folder, recipe)
+    cases = cases_for([recipe], cases, Path(config.data.table).parent, config.data.boxes)
+    names = {case.key: f"{case.patient_id}/{case.image_id}.{recipe.image_format}" for case in cases}
+    sources = read_json(folder / _SOURCES) if (folder / _SOURCES).exists() else {}
+    for case in cases:
+        name, file = names[case.key], Path(case.path).stat()
+        source = json.dumps([file.st_size, file.st_mtime_ns, asdict(case.hints)])
+        if sources.get(name) != source:
+            (folder / name).unlink(missing_ok=True)
+            sources[name] = source
+    write_atomically(folder / _SOURCES, json.dumps(sources).encode())
+    cases = [case for case in cases if not (folder / names[case.key]).exists()]
+    if not cases:
+        return {}
+    _log.info(f"Preparing {len(cases):,} DICOMs into {folder}")
+    settings = PrepareSettings(device="cpu" if config.machine.device == "cpu" else "auto")
+    run = prepare_cases(cases, recipe, folder, settings)
+    if run.error:
+        raise RunError(f"preparing stopped early: {run.error}")
+    return {case.key: outcome.reason for case, outcome in run.rows if outcome.status == "failed"}
