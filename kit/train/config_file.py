@@ -96,7 +96,8 @@ def _names(key: str, value: Any, where: str) -> list[str]:
         if not 1 <= value <= MAX_CLASSES:
             raise InputError(f"{where}: classes must be from 1 to {MAX_CLASSES}, got {value}")
         value = list(range(value))
-    return [str(each).strip() for each in (value if isinstance(value, list | tuple) else [value])]
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(each).strip() for each in values]
 
 
 def _apply(content: dict[str, Any], change: str) -> None:

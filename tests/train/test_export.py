@@ -36,7 +36,7 @@ def test_from_phantoms_to_a_submission_that_is_right_on_unseen_ones(tmp_path):
         {row["patient_id"] for row in read_csv(data / f"{n}.csv")} for n in ("train", "test")
     )
     assert not seen & unseen
-    assert len(collect(models, BundleSettings(), str).files) == 7  # Three graphs, with weights.
+    assert len(collect(models, BundleSettings()).files) == 7  # Three graphs, with weights.
     result, outputs = run("notebooks/evaluate.ipynb", tmp_path, "-p", "RESAMPLES", "5")
     assert result.returncode == 0, result.stderr
     assert pictures(outputs) == 4 and "TUNED" in str(outputs) and "machine_id" in str(outputs)

@@ -30,6 +30,17 @@ def test_training_refuses_to_replace_an_input(config, capsys, section, key, name
     assert contents("out") == {path: Path("train.csv").read_bytes()}
 
 
+def test_preparing_refuses_to_replace_the_images_that_it_reads(config, capsys):
+    header, *rows = Path("train.csv").read_text().splitlines()
+    rows = [f"{row},prepared/{'/'.join(row.split(',')[:2])}.png" for row in rows]
+    Path("train.csv").write_text("\n".join([f"{header},path", *rows]))
+    Path("prepared/recipe.json").unlink()
+    config(recipe={"image_format": "png"})
+    before = contents("prepared")
+    assert "would replace an input" in fails(capsys, "train run.toml --out .", 2)
+    assert contents("prepared") == before
+
+
 def test_the_later_commands_refuse_to_replace_an_input(config, capsys):
     fit(config(train=ONE_EPOCH), folds=[0])
     Path("out").mkdir()

@@ -66,7 +66,8 @@ def build_network(record: ClassificationRecord, *, starting_weights: bool) -> to
         ) from error
     # timm scales an EfficientNet's head by its outputs, so a single one starts with huge logits.
     for name in _layers(network, "classifier"):
-        if isinstance(head := network.get_submodule(name), torch.nn.Linear | torch.nn.Conv2d):
+        head = network.get_submodule(name)
+        if isinstance(head, torch.nn.Linear | torch.nn.Conv2d):
             torch.nn.init.normal_(head.weight, std=0.01)
     if starting_weights and model.weights:
         _load(network, Path(model.weights), model)
@@ -75,8 +76,10 @@ def build_network(record: ClassificationRecord, *, starting_weights: bool) -> to
 
 def _layers(network: Any, role: str) -> list[str]:
     names = network.pretrained_cfg.get(role) or ()
+    if isinstance(names, str):
+        names = [names]
     present = dict(network.named_modules())
-    return [name for name in ([names] if isinstance(names, str) else names) if name in present]
+    return [name for name in names if name in present]
 
 
 def _load(network: torch.nn.Module, path: Path, model: TimmModel) -> None:

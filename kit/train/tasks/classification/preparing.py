@@ -14,7 +14,7 @@ from kit.results.outcome import Key
 from kit.run.job import prepare_cases
 from kit.settings import PrepareSettings
 from kit.system.errors import RunError
-from kit.system.files import make_output_folder, write_atomically
+from kit.system.files import make_output_folder, refuse_overwriting, write_atomically
 from kit.train.tasks.classification.config import ClassificationConfig
 
 _log = logging.getLogger(__name__)
@@ -25,10 +25,12 @@ def prepare_missing(
     cases: list[Case], recipe: Recipe, folder: Path, config: ClassificationConfig
 ) -> dict[Key, str]:
     """Returns why any failed. An image is made again if its file, side or box has changed."""
+    names = {case.key: f"{case.patient_id}/{case.image_id}.{recipe.image_format}" for case in cases}
+    inputs = [*config.input_files(), *(case.path for case in cases)]
+    refuse_overwriting(inputs, [folder / name for name in (_SOURCES, *names.values())])
     make_output_folder(folder)
     claim_folder(folder, recipe)
     cases = cases_for([recipe], cases, Path(config.data.table).parent, config.data.boxes)
-    names = {case.key: f"{case.patient_id}/{case.image_id}.{recipe.image_format}" for case in cases}
     sources = read_json(folder / _SOURCES) if (folder / _SOURCES).exists() else {}
     for case in cases:
         name, file = names[case.key], Path(case.path).stat()
