@@ -16,6 +16,7 @@ from tests.builders import good_rows, read_csv, write_data
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = {
     "infer": [kit.Settings],
+    "pipeline": [kit.PipelineSettings],
     "prepare": [kit.PrepareSettings, kit.Recipe],
     "engines": [kit.EngineSettings],
     "train": [train.TrainSettings],
@@ -45,7 +46,9 @@ def test_parameters_are_the_settings_with_their_defaults(name, owners):
     notebook = nbformat.read(path, 4)
     assert notebook.metadata.kernelspec.name == "python3"
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        assert not cell.outputs and not re.search(r"^\s*(def |!|%)|sys\.path", cell.source, re.M)
+        assert not cell.outputs and not re.search(r"^\s*[!%]|sys\.path", cell.source, re.M)
+        # Only there does the reader write steps of their own.
+        assert name == "pipeline" or not re.search(r"^\s*def ", cell.source, re.M)
 
 
 def test_the_main_command_runs_the_demo(tmp_path, demo_folder):
@@ -78,6 +81,40 @@ def test_prepare(tmp_path):
     result, outputs = run("notebooks/prepare.ipynb", tmp_path, "-p", "IMAGE_FORMAT", "png")
     assert result.returncode == 0, result.stderr
     assert len(list(tmp_path.glob("prepared/*/*.png"))) == 16 and pictures(outputs) == 2
+
+
+def run_pipeline(**parameters):
+    """The variables of pipeline.ipynb, after its cells have run in this process."""
+    variables = {}
+    for cell in nbformat.read(ROOT / "notebooks" / "pipeline.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            exec(cell.source, variables)
+            variables |= parameters
+    return variables
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu)])
+def test_the_pipeline_finds_the_masses_and_its_network_learns(demo_folder, device):
+    pytest.importorskip("torch")
+    found = run_pipeline(DEVICE=device)
+    assert found["answer"].to_csv(index=False) == (demo_folder / "truth.csv").read_text()
+    assert found["losses"][-1] < found["losses"][0] / 2
+    assert found["pixels"].is_cuda == found["batch"].on_gpu == (device == "auto")
+
+
+def test_the_pipeline_needs_no_pytorch_and_takes_the_first_rows(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    missing = [("$_$", str(number), "$^$", "$_$", None) for number in range(20)]
+    write_data(tmp_path, [*good_rows(1), *missing])
+    found = run_pipeline(DATA_DIR=str(tmp_path), MODEL_DIR="demo", DEVICE="cpu")
+    assert len(found["scores"]) == 16 and "$_$" in found["answer"].prediction_id.tolist()
+    said = capsys.readouterr().out
+    assert "only the first 16 images" in said and said.count("needs PyTorch") == 2
+
+
+def test_the_pipeline_never_gives_data_to_the_toy_models_unasked():
+    with pytest.raises(kit.KitError, match="data but no models"):
+        run_pipeline(DATA_DIR="data")
 
 
 def test_the_word_false_is_false():

@@ -11,12 +11,32 @@ from kit.notebook.runs import (
     submission,
     verdict,
 )
+from kit.notebook.stages import (
+    data_and_models,
+    first_rows,
+    has_pytorch,
+    plot_answer,
+    plot_cases,
+    plot_images,
+    plot_losses,
+    plot_models,
+    plot_scores,
+)
 
 __all__ = [
     "contact_sheet",
+    "data_and_models",
     "devices",
     "engines",
+    "first_rows",
+    "has_pytorch",
     "images",
+    "plot_answer",
+    "plot_cases",
+    "plot_images",
+    "plot_losses",
+    "plot_models",
+    "plot_scores",
     "problems",
     "read_parameters",
     "stage_times",
