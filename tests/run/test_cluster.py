@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -55,7 +56,7 @@ def scorers(workers):
 
 
 def test_a_cluster_that_loses_a_worker_or_its_client_gives_the_local_result(
-    cluster, tmp_path, monkeypatch
+    cluster, tmp_path, monkeypatch, caplog
 ):
     address, workers = cluster
     data, models = write_data(tmp_path / "data", good_rows(COUNT)), tmp_path / "models"
@@ -73,12 +74,14 @@ def test_a_cluster_that_loses_a_worker_or_its_client_gives_the_local_result(
 
     def add_and_kill(journal, outcomes):
         add(journal, outcomes)
-        if len(journalled(out)) > before + 12:
+        if "Worker 2 (" in caplog.text:
             workers[1].kill()
+        else:
+            time.sleep(1)  # so that some chunks are left when the second worker is ready
 
-    add, before = Journal.add, len(journalled(out))
+    add = Journal.add
     monkeypatch.setattr(Journal, "add", add_and_kill)
-    run = kit.infer(kit.Settings(**common, output_dir=out, scheduler=address), quiet=True)
+    run = kit.infer(kit.Settings(**common, output_dir=out, scheduler=address))
     assert len(running) >= 2 and len(run.workers) == 2
     assert any("left the cluster" in note for note in run.notes)
     assert len(journalled(out)) == COUNT
