@@ -10,6 +10,7 @@ from pathlib import Path
 from kit.system.errors import InputError
 
 IMAGE_COLUMNS = ("patient_id", "image_id")
+SIDES = {"L": "L", "LEFT": "L", "R": "R", "RIGHT": "R"}
 SCORING_COLUMNS = (*IMAGE_COLUMNS, "view", "prediction_id")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from kit.cases.case import IMAGE_COLUMNS, Case, Origin, code
+from kit.cases.case import IMAGE_COLUMNS, SIDES, Case, Origin, code
 from kit.cases.csv_files import Table, plain_title, read_number
 from kit.system.errors import InputError
 
@@ -13,7 +13,6 @@ HEADER_COLUMNS = ("header_status", "header_reason")
 """In a table that was made from headers: ok, skipped or failed, and the reason or a remark."""
 KNOWN_COLUMNS = ("study_id", "laterality", "view", "kind", "cancer", "birads", "density", "split")
 """They are spelt like this in results, however the table spells them."""
-_SIDES = {"L": "L", "LEFT": "L", "R": "R", "RIGHT": "R"}
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 
 
@@ -32,7 +31,7 @@ def with_columns(cases: Sequence[Case], table: Table) -> list[Case]:
         if "view" in columns:
             columns["view"] = coded(cells["view"])
         if "laterality" in columns:
-            columns["laterality"] = _SIDES.get(hints.laterality, hints.laterality)
+            columns["laterality"] = SIDES.get(hints.laterality, hints.laterality)
         case = replace(
             case,
             view=coded(cells["view"]),
@@ -49,11 +48,11 @@ def with_columns(cases: Sequence[Case], table: Table) -> list[Case]:
 def _other_titles(table: Table) -> dict[int, str]:
     """By position. A column with neither a title nor a value is only a stray separator."""
     own = {table.find(name) for name in (*IMAGE_COLUMNS, "prediction_id", *HEADER_COLUMNS)}
-    usual = {table.find(name): name for name in (*KNOWN_COLUMNS, "path", *BOX_COLUMNS)}
     titles = {}
     for position, title in enumerate(table.titles):
         if position not in own and (title or any(row[position] for _, row in table.rows)):
-            titles[position] = usual.get(position) or title or f"column_{position + 1}"
+            known = plain_title(title) in (*KNOWN_COLUMNS, "path", *BOX_COLUMNS)
+            titles[position] = plain_title(title) if known else title or f"column_{position + 1}"
     return dict(zip(titles, distinct_titles(list(titles.values()), taken=()), strict=True))
 
 
@@ -97,7 +96,7 @@ def _with_breasts(cases: list[Case]) -> list[Case]:
 
 def _derived_id(case: Case) -> str:
     """Empty if the side is not known, or the file is no mammogram."""
-    side = _SIDES.get(case.hints.laterality)
+    side = SIDES.get(case.hints.laterality)
     if not side or (case.origin and (case.origin.skip or case.origin.fault)):
         return ""
     study = case.columns.get("study_id", "").replace("_", "%5F")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kit.models.member import Member
 from kit.models.rules import above
-from kit.models.voting import Runner, fault_in
+from kit.models.scores import Runner, fault_in
 from kit.preprocess.recipe import Recipe
 from kit.system.child import beat
 

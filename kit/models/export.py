@@ -13,7 +13,7 @@ from kit.models.graph.files import pin_layout
 from kit.models.graph.fold import fold_normalisation, fold_sigmoid, output_kind
 from kit.models.member import Member
 from kit.models.probe import EXPORT, probe_score
-from kit.models.voting import is_probability
+from kit.models.scores import is_probability
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import TORCH_REMEDY, InputError, RunError, describe, require
 

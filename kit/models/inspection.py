@@ -12,8 +12,8 @@ from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.models.occlusion import occlusion
 from kit.models.reference import open_on_cpu
+from kit.models.scores import fault_in
 from kit.models.tta import with_flip
-from kit.models.voting import fault_in
 from kit.system.errors import ImageError, UnavailableError
 
 Method = Literal["auto", "Grad-CAM", "occlusion"]

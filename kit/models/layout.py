@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.models.voting import Runner
+from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.models.voting import Runner
+from kit.models.scores import Runner
 
 _GRID = 160  # cells along the longer side, for the painting and for the map
 _AIR = 8  # grey levels; a square with nothing brighter is not tried

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.models.voting import Runner, is_probability
+from kit.models.scores import Runner, is_probability
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError, KitError, UnavailableError, describe
 

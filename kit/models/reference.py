@@ -7,7 +7,7 @@ from kit.models.backends.onnxruntime import open_onnx
 from kit.models.backends.torch import open_torch_cpu
 from kit.models.member import Member
 from kit.models.probe import probe_score
-from kit.models.voting import Runner, is_probability
+from kit.models.scores import Runner, is_probability
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError, UnavailableError
 

@@ -15,8 +15,8 @@ from kit.models.loaded import LoadedModels
 from kit.models.member import Member
 from kit.models.probe import probe_score
 from kit.models.reference import reference_score
+from kit.models.scores import Runner
 from kit.models.tta import with_flip
-from kit.models.voting import Runner
 from kit.settings import Settings
 from kit.system.devices import Attempt
 from kit.system.errors import UnavailableError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kit.models.voting import Runner, is_probability
+from kit.models.scores import Runner, is_probability
 from kit.system.errors import require
 
 

@@ -8,7 +8,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kit.cases.case import Hints
+from kit.cases.case import SIDES, Hints
 from kit.decode.header import Header
 from kit.preprocess import otsu, profile
 from kit.preprocess.recipe import Recipe
@@ -17,7 +17,6 @@ from kit.system.errors import ImageError
 MAX_CANVAS_PIXELS = 2**30
 FRACTIONS_UP_TO = 2  # No breast ends within two pixels of the corner.
 _OVERHANG = 0.05  # of a side; detectors overshoot by less
-_SIDES = {"L": "L", "LEFT": "L", "R": "R", "RIGHT": "R"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class Placement:
 
 def side_of(*spellings: str) -> str:
     """L or R, from the first that says either. Empty if none does."""
-    return next((_SIDES[text] for text in spellings if text in _SIDES), "")
+    return next((SIDES[text] for text in spellings if text in SIDES), "")
 
 
 def decide(header: Header, recipe: Recipe, hints: Hints) -> Generator[Question, Any, Placement]:

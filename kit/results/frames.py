@@ -11,7 +11,7 @@ from kit.cases.case import Case
 from kit.cases.columns import HEADER_COLUMNS, distinct_titles
 from kit.models.member import MEMBERS_USED, RESULT_COLUMNS
 from kit.models.rules import EnsembleRules
-from kit.models.voting import is_probability
+from kit.models.scores import is_probability
 from kit.results.outcome import Outcome, Row, with_remarks
 from kit.results.submission import unscored_warning
 from kit.results.tables import read_names

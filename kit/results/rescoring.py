@@ -11,7 +11,7 @@ from kit.cases.csv_files import escape, read_number, read_table, unescape
 from kit.models.ensemble import Ensemble, parse_ensemble, read_ensemble, read_json
 from kit.models.member import MEMBERS_USED
 from kit.models.rules import RuleChanges
-from kit.models.voting import is_probability
+from kit.models.scores import is_probability
 from kit.results import report, submission
 from kit.results.outcome import Outcome, Row
 from kit.results.tables import read_names

@@ -101,7 +101,7 @@ class Cluster:
                 on_outcomes(list(part.outcomes.values()))
 
     def _add(self, address: str, part: PassResult) -> None:
-        if address not in self._infos:
+        if part.workers and address not in self._infos:
             self._infos[address] = part.workers[0]
             _log.info(part.workers[0].describe(len(self._infos)))
         self._result.outcomes |= part.outcomes

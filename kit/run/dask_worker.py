@@ -58,7 +58,10 @@ def carry_out(
 ) -> tuple[str, PassResult]:
     """With the address of the worker that Dask chose."""
     address = require("distributed").get_worker().address
-    pool, lock = _owners[run, address].pool, _owners[run, address].lock
+    if not (owner := _owners.get((run, address))):
+        return address, PassResult(error="it no longer has the models")
+    pool, lock = owner.pool, owner.lock
+    del owner  # Only Dask may keep it, or a run whose client has gone would not end.
     with lock:
         pool.use_members(members)
         return address, pool.run(task, cases)

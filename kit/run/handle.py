@@ -11,7 +11,7 @@ from kit.run import worker
 from kit.run.backlog import Backlog
 from kit.run.plans import Plan
 from kit.run.recovery import Recovery
-from kit.system.child import Child
+from kit.system.child import DYING_SECONDS, Child
 from kit.system.errors import CrashError, KitError, RunError, describe
 from kit.system.overlap import Clock
 
@@ -69,7 +69,7 @@ class WorkerHandle:
             self._child.kill()
 
     def join(self) -> None:
-        self._thread.join()
+        self._thread.join(DYING_SECONDS)
 
     def _supervise(self) -> None:
         while not (self._stopping or self.error):

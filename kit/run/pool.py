@@ -27,6 +27,7 @@ class WorkerPool:
         self._deadline, self._created = deadline, time.monotonic()
         self._handles = [WorkerHandle(plan, number) for number, plan in enumerate(plans, 1)]
         self._startup_seconds = 0.0
+        self._closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -35,6 +36,8 @@ class WorkerPool:
         self.close()
 
     def close(self) -> None:
+        """Any thread may call it. A pass that is under way ends with an error."""
+        self._closed = True
         for handle in self._handles:
             handle.stop()
         for handle in self._handles:
@@ -81,6 +84,8 @@ class WorkerPool:
         return self._result(backlog, time.monotonic() - start, error)
 
     def _reason_to_stop(self) -> str:
+        if self._closed:
+            return "its workers were stopped"
         for handle in self._handles:
             if handle.task_error:
                 return str(handle.task_error)

@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,8 +24,6 @@ FindBox = Callable[[NDArray[np.uint8]], Any]
 
 Made = tuple[Any, str] | ImageError
 """A model input with any remark on it, or why there is none."""
-
-_IMAGE_ERRORS = (ImageError, MemoryError, cv2.error)
 
 
 def prepare_batch(
@@ -93,7 +90,7 @@ def _on_cpu(image: StagedImage, recipe: Recipe, *, upload: bool) -> Made:
     try:
         with BUSY("preprocess"):
             pixels, note = cpu.preprocess(image.values, image.header, recipe, image.case.hints)
-    except _IMAGE_ERRORS as error:
+    except Exception as error:  # Whatever a strange file provokes, it costs only its row.
         return ImageError(describe(error))
     beat()
     return (shared_preprocessor().upload(pixels) if upload else pixels), note

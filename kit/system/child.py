@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import queue
 import signal
+import socket
 import threading
 import time
 import warnings
@@ -23,6 +24,7 @@ from loky.backend import get_context
 from kit.system.errors import CrashError, KitError, RunError, describe
 from kit.system.log import LOGGER, mend_streams
 
+DYING_SECONDS = 10
 _BEAT_SECONDS = 0.5
 _WATCH_SECONDS = 0.25
 _STARTING = threading.Lock()
@@ -94,12 +96,18 @@ class Child:
         return time.monotonic() - self._heard
 
     def _watch(self) -> None:
-        """Killing a child that hangs also frees a call that is stuck in writing to it."""
+        """A call may be stuck in writing to a child that hangs, so it cannot watch the time."""
         while not self._stopped.wait(_WATCH_SECONDS):
             patience = self._patience
             if patience is not None and self.silent_seconds > patience:
                 self._hang = f"it hung for {patience:g} s"
                 self.kill()
+                self._hang_up()
+
+    def _hang_up(self) -> None:
+        """A process that is stuck in a driver may outlive SIGKILL, and keep its end open."""
+        with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
 
     def stop(self, grace_seconds: float = 0) -> str:
         """End the process if it has not ended, and say how it did. Not during a call."""
@@ -107,7 +115,7 @@ class Child:
         if grace_seconds:
             self._process.join(grace_seconds)
         self.kill()
-        self._process.join()
+        self._process.join(DYING_SECONDS)
         self._connection.close()
         code = self._process.exitcode or 0
         return signal.Signals(-code).name if code < 0 else f"exit code {code}"

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from kit.system.child import Child
-from kit.system.errors import CrashError
+from kit.system.errors import CrashError, RunError
 
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
@@ -14,8 +14,8 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 class ChildPool:
     """A child starts when it is first needed, and takes one call at a time.
 
-    A call whose child dies, or takes more than `patience` seconds, is tried once more in a new
-    one. After that, its result is what `died` makes of the way that the second child ended.
+    A call that raises, ends its child or takes more than `patience` seconds is tried once more in
+    a new one. After that, its result is what `died` makes of the way that it ended.
     """
 
     def __init__(
@@ -47,9 +47,9 @@ class ChildPool:
                     self._children[thread] = Child(_ONE_THREAD)
                     self._children[thread].call(_start)  # Starting is not the call's time.
                 return self._children[thread].call(function, *arguments, patience=self._patience)
-            except CrashError as crash:
-                del self._children[thread]
-                ending = crash.reason
+            except RunError as error:
+                self._children.pop(thread).stop()
+                ending = error.reason if isinstance(error, CrashError) else str(error)
                 if self._closed:
                     break
         return self._died(ending) if self._died else None

@@ -190,8 +190,11 @@ def test_leaving_a_loop_early_frees_its_threads_and_processes(cases, device):
 
 
 @pytest.mark.gpu
-def test_leaving_a_loop_early_frees_its_gpu_memory(real_data):
+def test_leaving_a_loop_early_frees_its_gpu_memory(real_data, worker_id):
     import cupy
+
+    if worker_id != "master":
+        pytest.skip("it measures the whole card, so it needs -n 0")
 
     def free_after_one_batch():
         for _ in inputs:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kit.models.layout import Layout, in_batches, read_layout
 from kit.models.probe import check_runner
-from kit.models.voting import Runner
+from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.arrays import on_host

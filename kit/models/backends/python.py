@@ -17,7 +17,7 @@ from kit.models.ensemble import Ensemble
 from kit.models.loaded import LoadedModels
 from kit.models.member import Member
 from kit.models.rules import Rules
-from kit.models.voting import Runner
+from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.arrays import as_array, on_host, stack

@@ -16,7 +16,7 @@ from kit.models.backends.fused.kernels import FusedKernels
 from kit.models.layout import in_batches
 from kit.models.member import Member
 from kit.models.probe import check_runner, probe_image
-from kit.models.voting import Runner
+from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.arrays import on_host

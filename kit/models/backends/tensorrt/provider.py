@@ -23,7 +23,7 @@ from kit.models.backends.tensorrt.runner import TensorRtGpu
 from kit.models.backends.tensorrt.trial import TRIAL_RECIPE, write_trial
 from kit.models.member import Member
 from kit.models.probe import check_runner, probe_image
-from kit.models.voting import Runner, is_probability
+from kit.models.scores import Runner, is_probability
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.devices import visible_gpus
@@ -31,6 +31,7 @@ from kit.system.errors import InputError, KitError, UnavailableError, describe
 from kit.system.files import write_atomically
 
 _log = logging.getLogger(__name__)
+_WAIT_SECONDS = 600
 
 
 class EngineProvider:
@@ -120,7 +121,8 @@ class EngineProvider:
         with ExitStack() as turn:
             with suppress(OSError):  # A cache that cannot be written is reported by `_keep`.
                 path.parent.mkdir(parents=True, exist_ok=True)
-                turn.enter_context(FileLock(path.with_suffix(".lock")))  # Two T4s build it once.
+                # Two T4s build it once, unless the one that is building seems to hang.
+                turn.enter_context(FileLock(path.with_suffix(".lock"), timeout=_WAIT_SECONDS))
             if not path.exists() or (engine := load(path)) is None:
                 content = self._built(member, recipe)
                 engine = gpu.load(content, "the engine that it has just built")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kit.models.backends.tensorrt.library import TensorRtLibrary
 from kit.models.layout import Layout, read_layout
-from kit.models.voting import Runner
+from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import GPU_REMEDY, InputError, require
 
