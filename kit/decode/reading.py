@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kit.decode.encoded import Encoded, Outline
-from kit.system.child import beat
 from kit.system.child_pool import ChildPool
 from kit.system.errors import ImageError
+from kit.system.parent import beat
 
 _MOST_CHILDREN = 4
 _FILES_TO_A_CALL = 8

@@ -11,7 +11,7 @@ from kit.models.member import Member
 from kit.models.rules import above
 from kit.models.scores import Runner, fault_in
 from kit.preprocess.recipe import Recipe
-from kit.system.child import beat
+from kit.system.parent import beat
 
 _BATCHES_TO_A_BEAT = 8
 

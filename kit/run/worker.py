@@ -25,10 +25,10 @@ from kit.run.stamps import stamp_of
 from kit.settings import Settings
 from kit.stages.batches import Batch
 from kit.stages.decoding import ImageDecoder
-from kit.system.child import ask
 from kit.system.devices import cuda_is_broken, is_out_of_memory
 from kit.system.errors import CrashError, KitError, UnavailableError, describe
 from kit.system.overlap import BUSY
+from kit.system.parent import ask
 
 _log = logging.getLogger(__name__)
 
@@ -128,7 +128,8 @@ def start(plan: Plan) -> WorkerInfo:
             plan.settings,
             on_gpu=bool(plan.gpu),
             threads=plan.threads,
-            batch_files=plan.batch_files,
+            # On the CPU, small batches keep the journal and the time budget up to date.
+            batch_files=plan.batch_files if plan.gpu else plan.threads,
             attempt=lambda name: _opening(name, plan),
         )
     _worker = Worker(plan, models, decoder)

@@ -20,10 +20,10 @@ from kit.preprocess.gpu import shared_preprocessor
 from kit.results.outcome import Outcome, left_out
 from kit.settings import LoadSettings
 from kit.stages.batches import StagedImage
-from kit.system.child import beat
 from kit.system.devices import Attempt
 from kit.system.errors import ImageError, UnavailableError, require
 from kit.system.overlap import BUSY, QUICK_HANDOVER, Clock, ahead, begun_early
+from kit.system.parent import beat
 
 # A batch of JPEG Lossless takes about as long whatever its size, so batches are as large as 12 GB
 # allows: one is decoded while another is preprocessed, at two bytes a pixel.
@@ -117,7 +117,9 @@ class ImageDecoder:
 
     def read(self, chunks: Iterable[Sequence[Case]]) -> Iterator[list[ReadFile]]:
         """Batches that are small enough for the memory, whatever the size of the chunks."""
-        size = self._batch_files if self._gpu else max(self.threads, _CPU_BATCH_FILES)
+        size = self._batch_files
+        if not self._gpu:
+            size = min(size, max(self.threads, _CPU_BATCH_FILES))
         most_pixels = BATCH_PIXELS
         if self._batch_files < BATCH_FILES:  # The GPU has run out of memory before.
             most_pixels = min(BATCH_PIXELS, self._batch_files * _USUAL_PIXELS)

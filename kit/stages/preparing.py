@@ -15,9 +15,9 @@ from kit.preprocess.gpu import shared_preprocessor
 from kit.preprocess.recipe import Recipe
 from kit.stages.batches import Batch, StagedImage
 from kit.system.arrays import on_host
-from kit.system.child import beat
 from kit.system.errors import GPU_REMEDY, ImageError, InputError, describe, require
 from kit.system.overlap import BUSY
+from kit.system.parent import beat
 
 FindBox = Callable[[NDArray[np.uint8]], Any]
 """From a small picture to x0, y0, x1 and y1 as fractions of its sides, or None for no box."""

@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old ones or the whole new ones, and no input is lost."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -28,18 +29,22 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_together(files: Mapping[Path, bytes]) -> None:
+def write_together(files: Mapping[Path, bytes | Path]) -> None:
     """Replace all of these files or none, so that old and new never stand side by side.
 
-    All are written under hidden names first. The old ones then step aside before any new one
-    takes its place, so even a kill leaves files of one run only.
+    Each gets its bytes, or is a copy of another file. All are written under hidden names first.
+    The old ones then step aside before any new one takes its place, so even a kill leaves files
+    of one run only.
     """
     new = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in files}
     old = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in files if path.is_file()}
     renamed: list[tuple[Path, Path]] = []
     try:
         for path, content in files.items():
-            new[path].write_bytes(content)
+            if isinstance(content, Path):
+                shutil.copyfile(content, new[path])
+            else:
+                new[path].write_bytes(content)
         for path in old:
             renamed.append((path, path.replace(old[path])))
         for path in new:

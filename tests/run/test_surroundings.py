@@ -65,6 +65,7 @@ def test_results_are_replaced_together_or_not_at_all(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, (700, 700))
 
     options = {"capture_output": True, "text": True, "preexec_fn": little_room}
+    options["env"] = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # It would be cut short too.
     result = subprocess.run([*COMMAND, "--out", "out"], **options)
     assert result.returncode == 1 and "report.json: File too large" in result.stderr
     assert "Traceback" not in result.stderr and contents(folder / "out") == before

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from kit.cli import main
+from tests.full_disk import disk_full_beyond
 from tests.segment.conftest import config, fit, save, write_shapes
-from tests.train.conftest import contents, fails, full_disk
+from tests.train.conftest import contents, fails
 
 h5py, nibabel, tifffile = map(pytest.importorskip, ("h5py", "nibabel", "tifffile"))
 
@@ -18,7 +19,7 @@ def test_a_full_disk_leaves_no_short_copy_and_other_files_are_not_pruned(capsys)
     config()
     save("runs/run/volumes/mine.npy", np.zeros(3))
     before = contents("runs/run/volumes")
-    with full_disk(1000):
+    with disk_full_beyond(1000):
         assert "File too large" in fails(capsys, "train run.toml", 1)
     assert contents("runs/run/volumes") == before
     fit("run.toml", folds=[0])
@@ -39,7 +40,7 @@ def test_predictions_replace_neither_some_earlier_ones_nor_masks_that_were_train
     save("out/a.npy", np.zeros(1))  # Small enough for the disk, but it too must stay.
     before = contents("out")
     for place in ("test", "test/c.tif", "test/d.nii", "test/e.h5"):
-        with full_disk(300):
+        with disk_full_beyond(300):
             assert "cannot write" in fails(
                 capsys, f"predict run.toml --data-dir {place} --out out", 1
             )

@@ -1,8 +1,5 @@
 import json
-import sys
-from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 import cv2
 import numpy as np
@@ -57,19 +54,6 @@ def config(tmp_path, monkeypatch):
 
 def fit(path, **flags):
     return train.train(train.TrainSettings(config=path, **flags), quiet=True).folder
-
-
-@contextmanager
-def full_disk(size):
-    """No file can grow beyond `size` bytes."""
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        with mock.patch.object(sys, "dont_write_bytecode", True):  # Python would keep a short .pyc.
-            yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def contents(folder):

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from kit import train
-from tests.train.conftest import contents, fails, fit, full_disk, largest_gap, weights
+from tests.full_disk import disk_full_beyond
+from tests.train.conftest import contents, fails, fit, largest_gap, weights
 
 ONE_EPOCH = {"epochs": 1}
 
@@ -65,7 +66,7 @@ def test_results_are_replaced_all_or_none(config, capsys):
     before = contents("old")
     evaluate = "evaluate run.toml --out old/evaluation --resamples 0"
     for command in (evaluate, "export run.toml --out old/models --replace"):
-        with full_disk(1000):
+        with disk_full_beyond(1000):
             assert "File too large" in fails(capsys, command, 1)
         assert contents("old") == before
     last = Path("old/evaluation/evaluation.json")
@@ -79,7 +80,7 @@ def test_results_are_replaced_all_or_none(config, capsys):
 def test_training_carries_on_once_the_disk_has_room(config, capsys):
     whole = fit(config(train=ONE_EPOCH, machine={"device": "cpu"}), output_dir="whole", folds=[0])
     for size in (100, 100_000):
-        with full_disk(size):
+        with disk_full_beyond(size):
             assert "File too large" in fails(capsys, "train run.toml --folds 0", 1)
     assert largest_gap(weights(fit("run.toml", folds=[0])), weights(whole)) == 0
 

@@ -20,7 +20,6 @@ from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.arrays import on_host
-from kit.system.child import is_child
 from kit.system.errors import (
     GPU_REMEDY,
     TORCH_REMEDY,
@@ -29,6 +28,7 @@ from kit.system.errors import (
     describe,
     require,
 )
+from kit.system.parent import is_child
 
 _DEVICE = "cuda"
 

@@ -18,9 +18,8 @@ from kit.results.evaluation.out_of_fold import out_of_fold
 from kit.results.training_files import GRAPH, WEIGHTS
 from kit.results.training_scores import check_same_labels
 from kit.system.errors import InputError, KitError
-from kit.system.files import make_output_folder, refuse_overwriting
+from kit.system.files import make_output_folder, refuse_overwriting, write_together
 from kit.system.log import show
-from kit.train.copying import copy_together
 from kit.train.settings import ExportSettings
 from kit.train.tasks.classification.record import ClassificationRecord
 
@@ -152,4 +151,4 @@ def _put(ensemble: Ensemble, sources: dict[str, Path], *, overwrite: bool) -> No
                 raise InputError(f"exporting would overwrite {folder / name}; give another --out")
             files[folder / name] = source
         files[folder / FILE_NAME] = (json.dumps(ensemble.as_json(), indent=2) + "\n").encode()
-        copy_together(files)
+        write_together(files)

@@ -11,9 +11,8 @@ import torch
 from kit.models.export import to_onnx
 from kit.preprocess.recipe import Recipe
 from kit.system.errors import InputError, RunError
-from kit.system.files import make_output_folder, refuse_overwriting
+from kit.system.files import make_output_folder, refuse_overwriting, write_together
 from kit.system.log import show
-from kit.train.copying import copy_together
 from kit.train.settings import ExportSettings
 from kit.train.tasks.segmentation.network import load_network
 from kit.train.tasks.segmentation.record import SegmentationRecord
@@ -51,7 +50,7 @@ def write_graphs(record: SegmentationRecord, settings: ExportSettings) -> Path:
     }
     files: dict[Path, Path | bytes] = {folder / name: graph for name, graph in graphs.items()}
     files[folder / FILE_NAME] = json.dumps(content, indent=2).encode()
-    copy_together(files)
+    write_together(files)
     show(f"Wrote {len(graphs)} graph(s) to {folder}")
     return folder.absolute()
 

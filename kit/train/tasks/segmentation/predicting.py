@@ -12,9 +12,14 @@ import numpy as np
 from kit.cases.csv_files import csv_text, escape
 from kit.cases.samples import some
 from kit.system.errors import ImageError, InputError, RunError
-from kit.system.files import make_output_folder, refuse_overwriting, replacing, write_atomically
+from kit.system.files import (
+    make_output_folder,
+    refuse_overwriting,
+    replacing,
+    write_atomically,
+    write_together,
+)
 from kit.system.log import show
-from kit.train.copying import copy_together
 from kit.train.record import PREDICTIONS
 from kit.train.settings import PredictSettings
 from kit.train.tasks.segmentation.config import VOLUMES
@@ -83,7 +88,7 @@ def _results_folder(output: Path, rows: list[tuple[str, ...]]) -> Iterator[Path]
                 make_output_folder((output / name).parent)
                 files[output / name] = Path(staging, name)
         files[output / TABLE] = _table(rows)
-        copy_together(files)
+        write_together(files)
 
 
 def _sources(place: Path, output: Path, record: SegmentationRecord) -> list[SourceFiles]:
