@@ -42,6 +42,7 @@ from kit.stages.scoring import score_batches
 from kit.system.devices import Attempt, visible_gpus
 from kit.system.errors import InputError, UnavailableError
 from kit.system.overlap import ahead
+from kit.system.parent import is_child
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -265,7 +266,7 @@ def combine_scores(
 
 def _in_chunks(cases: Any, size: int) -> tuple[pd.DataFrame | None, Iterable[Sequence[Case]]]:
     """The table as it is now, so that later edits do not reach a loop."""
-    if isinstance(cases, Iterator):
+    if isinstance(cases, Iterator) and is_child():
         return None, cases
     from kit.cases.frames import frame_cases
 

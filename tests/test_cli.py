@@ -46,6 +46,7 @@ def test_nothing_scored_exits_non_zero(tmp_path):
         (["infer", "--chunk-siz", "3"], "did you mean --chunk-size?"),
         (["infer", "--chunk-size", "0"], "--chunk-size must be from 1"),
         (["infer", "--decoder", "dalli"], "did you mean 'dali'?"),
+        (["infer", "--device", "cuda"], "did you mean 'gpu'?"),
         (["infer", "--models", "somewhere"], "no data"),
         (["infer", "nowhere", "--models", "demo"], "nowhere does not exist"),
         (["prepare", "--image-format", "bmp"], "--image-format must be one of jpg, png"),

@@ -11,7 +11,19 @@ from kit.system.errors import InputError
 BOX_COLUMNS = ("crop_x0", "crop_y0", "crop_x1", "crop_y1")
 HEADER_COLUMNS = ("header_status", "header_reason")
 """In a table that was made from headers: ok, skipped or failed, and the reason or a remark."""
-KNOWN_COLUMNS = ("study_id", "laterality", "view", "kind", "cancer", "birads", "density", "split")
+KNOWN_COLUMNS = (
+    "study_id",
+    "laterality",
+    "view",
+    "kind",
+    "cancer",
+    "birads",
+    "density",
+    "split",
+    "site_id",
+    "machine_id",
+    "age",
+)
 """They are spelt like this in results, however the table spells them."""
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 

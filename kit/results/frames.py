@@ -61,6 +61,8 @@ def score_frame(
 
 
 def combined_frame(scores: pd.DataFrame, rules: EnsembleRules, by: str) -> pd.DataFrame:
+    if not isinstance(scores, pd.DataFrame):
+        raise InputError(f"scores must come from score_images, got {type(scores).__name__}")
     if not isinstance(rules, EnsembleRules):
         raise InputError("rules must be models.rules, or a changed copy from models.rules.change")
     if by == "prediction_id" and by not in scores:

@@ -72,9 +72,9 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         choices = get_args(kind)
         if isinstance(value, str) and value.strip().lower() in choices:
             return value.strip().lower()
+        meant = nearest(str(value).replace("cuda", "gpu"), choices)  # PyTorch's word for it
         raise InputError(
-            f"{name} must be one of {', '.join(choices)}, got {value!r}; "
-            f"did you mean {nearest(str(value), choices)!r}?"
+            f"{name} must be one of {', '.join(choices)}, got {value!r}; did you mean {meant!r}?"
         )
     if kind is bool:
         if str(value).strip().lower() in _TRUTH:

@@ -6,7 +6,6 @@ function may log, show that it is alive and put questions, all through `kit.syst
 
 import logging
 import multiprocessing
-import os
 import signal
 import socket
 import threading
@@ -18,6 +17,7 @@ from typing import Any
 import psutil
 from loky.backend import get_context
 
+from kit.system.channel import Channel
 from kit.system.errors import CrashError
 from kit.system.log import mend_streams
 from kit.system.parent import kill_tree, serve
@@ -36,7 +36,8 @@ class Child:
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
         context = get_context("loky")
-        self._connection, theirs = context.Pipe()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
         self._process = context.Process(target=serve, args=(theirs,), env=env, daemon=True)
         _start(self._process)
         theirs.close()
@@ -80,9 +81,9 @@ class Child:
     def _exchange(self, message: tuple[str, Any] | None) -> tuple[str, Any]:
         try:
             if message:
-                self._connection.send(message)
-            received = self._connection.recv()
-        except (EOFError, OSError):
+                self._channel.send(message)
+            received = self._channel.receive()
+        except EOFError:
             ending = self.stop(grace_seconds=5)
             raise CrashError(self._hang or ending) from None
         self._heard = time.monotonic()
@@ -99,12 +100,6 @@ class Child:
             if patience is not None and self.silent_seconds > patience:
                 self._hang = f"it hung for {patience:g} s"
                 self.kill()
-                self._hang_up()
-
-    def _hang_up(self) -> None:
-        """A process that is stuck in a driver may outlive SIGKILL, and keep its end open."""
-        with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as line:
-            line.shutdown(socket.SHUT_RDWR)
 
     def stop(self, grace_seconds: float = 0) -> str:
         """End the process if it has not ended, and say how it did. Not during a call."""
@@ -113,7 +108,7 @@ class Child:
             self._process.join(grace_seconds)
         self.kill()
         self._process.join(DYING_SECONDS)
-        self._connection.close()
+        self._channel.close()
         code = self._process.exitcode or 0
         return signal.Signals(-code).name if code < 0 else f"exit code {code}"
 
@@ -121,6 +116,7 @@ class Child:
         """With its descendants. Any thread may call it, at any time."""
         if self._identity:
             kill_tree(self._identity)
+        self._channel.hang_up()  # A process that is stuck in a driver may outlive SIGKILL.
 
 
 def call_in_child(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -4,15 +4,16 @@ import logging
 import os
 import queue
 import signal
+import socket
 import threading
 import time
 import warnings
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 import psutil
 
+from kit.system.channel import Channel
 from kit.system.errors import KitError, RunError, describe
 from kit.system.log import LOGGER, mend_streams
 
@@ -22,9 +23,9 @@ _BEAT_SECONDS = 0.5
 class ParentConnection(logging.Handler):
     """The child's end. It always listens, so the child ends with its parent whatever it does."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, end: socket.socket) -> None:
         super().__init__()
-        self._connection = connection
+        self._channel = Channel(end)
         self._sending, self._asking = threading.Lock(), threading.Lock()
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -34,7 +35,7 @@ class ParentConnection(logging.Handler):
     def _listen(self) -> None:
         try:
             while True:
-                kind, content = self._connection.recv()
+                kind, content = self._channel.receive()
                 (self.calls if kind == "call" else self._answers).put(content)
         finally:
             _leave()
@@ -42,8 +43,8 @@ class ParentConnection(logging.Handler):
     def send(self, kind: str, content: Any = None) -> None:
         with self._sending:
             try:
-                self._connection.send((kind, content))
-            except OSError:
+                self._channel.send((kind, content))
+            except EOFError:
                 _leave()
             self.last_sent = time.monotonic()
 
@@ -76,12 +77,12 @@ def beat() -> None:
         _parent.send("beat")
 
 
-def serve(connection: Connection) -> None:
+def serve(end: socket.socket) -> None:
     global _parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what an interrupt ends.
     warnings.filterwarnings("ignore", module="pydicom")  # A file's faults go into its row.
     mend_streams()
-    _parent = parent = ParentConnection(connection)
+    _parent = parent = ParentConnection(end)
     LOGGER.handlers, LOGGER.propagate = [parent], False
     while True:
         function, arguments = parent.calls.get()
