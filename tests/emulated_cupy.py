@@ -79,7 +79,6 @@ cuda = SimpleNamespace(
     Device=Stream,
     Event=Stream,
     Memory=Memory,
-    runtime=Mock(),
 )
 
 

@@ -104,14 +104,11 @@ class GpuDecoder:
 
     def close(self) -> None:
         """Hand the library's memory, and what the pools keep for later batches, back to the GPU."""
-        del self._backend
         if cuda_is_broken():
             return
-        runtime = self._cupy.cuda.runtime
-        pool = runtime.deviceGetMemPool(0)
-        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, 0)
         self._cupy.cuda.Device().synchronize()
-        runtime.memPoolTrimTo(pool, 0)
+        if hasattr(self._backend, "close"):
+            self._backend.close()
         self._cupy.get_default_memory_pool().free_all_blocks()
 
     @contextmanager

@@ -80,7 +80,8 @@ def combined_frame(scores: pd.DataFrame, rules: EnsembleRules, by: str) -> pd.Da
     predictions = rules.predictions(images)
     scored = {group for group, value in images if value is not None}
     if unscored := [str(group) for group in predictions if group not in scored]:
-        _log.warning(unscored_warning(unscored, "in the result"))
+        unit = "breast(s)" if by == "prediction_id" else f"value(s) of {by}"
+        _log.warning(unscored_warning(unscored, "in the result", unit))
     return pd.DataFrame({by: list(predictions), "cancer": np.array(list(predictions.values()))})
 
 

@@ -51,9 +51,9 @@ def unscored_breasts(rows: Rows) -> list[str]:
     return [name for name, any_scored in scored.items() if name and not any_scored]
 
 
-def unscored_warning(breasts: Sequence[str], where: str) -> str:
+def unscored_warning(breasts: Sequence[str], where: str, unit: str = "breast(s)") -> str:
     names = ", ".join(breasts[:_LISTED])
     if len(breasts) > _LISTED:
         names += f", and {len(breasts) - _LISTED:,} more"
-    count = f"{len(breasts):,} breast(s)"
+    count = f"{len(breasts):,} {unit}"
     return f"WARNING: NO IMAGE WAS SCORED for {count}, which get 0 {where}: {names}"

@@ -100,6 +100,8 @@ def prepare(
         found = _own_cases(cases, scoring=False) or find_cases(
             sources, scoring=False, split=settings.split, output=output
         )
+        # Nothing is predicted here, so only the files of an archive are grouped into breasts.
+        found = [case if case.origin else replace(case, prediction_id="") for case in found]
         found = cases_for([recipe], found, sources[0], settings.boxes)
         results = result_files(output, scoring=False)
         images = [prepared_path(output, case, recipe) for case in found]

@@ -101,11 +101,14 @@ class ImageDecoder:
             self._gpu.close()
 
     def decode(self, chunks: Iterable[Sequence[Case]]) -> Generator[list[StagedImage], None, None]:
-        """Batches, in order. The next is decoded, and a third is read, while one is in use."""
+        """Batches, in order. Later ones are read and decoded while one is in use."""
         handover = QUICK_HANDOVER if self._gpu else nullcontext()
         with handover, closing(ahead(self.read(chunks))) as batches:
             begun = (self._lanes.submit(self._decode_batch, batch) for batch in batches)
-            yield from map(Future.result, begun_early(begun, LANES - 1))
+            # On the GPU, two batches of stored values are all that fit. On the CPU, a third keeps
+            # the children busy while the slowest file of a batch is waited for.
+            waiting = LANES - 1 if self._gpu else LANES
+            yield from map(Future.result, begun_early(begun, waiting))
 
     def decode_and_discard(self, batch: list[ReadFile]) -> None:
         """The libraries' share of `decode`, with no checks, for timing."""

@@ -190,7 +190,8 @@ def test_leaving_a_loop_early_frees_its_threads_and_processes(cases, device):
 
 
 @pytest.mark.gpu
-def test_leaving_a_loop_early_frees_its_gpu_memory(real_data, worker_id):
+@pytest.mark.parametrize("decoder", ["nvimgcodec", "dali"])
+def test_leaving_a_loop_early_frees_its_gpu_memory(real_data, worker_id, decoder):
     import cupy
 
     if worker_id != "master":
@@ -203,7 +204,7 @@ def test_leaving_a_loop_early_frees_its_gpu_memory(real_data, worker_id):
         return during, cupy.cuda.Device().mem_info[0]
 
     many = pd.concat([kit.read_cases(real_data / "rsna")] * 64)
-    inputs = kit.prepare_images(kit.decode_images(many, device="gpu"))
+    inputs = kit.prepare_images(kit.decode_images(many, decoder=decoder))
     before = cupy.cuda.Device().mem_info[0]
     (during, first), (_, third) = free_after_one_batch(), free_after_one_batch()
     assert before - during > 2e9 and before - first < 0.7e9 and first - third < 0.2e9

@@ -44,3 +44,7 @@ class Dali:
         (images,) = pipeline.run(streams=list(streams))
         self._pipeline = pipeline
         return [images[index] for index in range(len(streams))]
+
+    def close(self) -> None:
+        self._pipeline = None
+        self._dali.backend.ReleaseUnusedMemory()

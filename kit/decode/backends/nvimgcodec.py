@@ -38,3 +38,11 @@ class NvImageCodec:
         runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, KEPT_BYTES)
         sources = [self._library.CodeStream(stream) for stream in streams]
         return self._decoder.decode(sources, params=self._params, cuda_stream=lane.ptr)
+
+    def close(self) -> None:
+        del self._decoder
+        runtime = self._cuda.runtime
+        pool = runtime.deviceGetMemPool(0)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, 0)
+        runtime.deviceSynchronize()
+        runtime.memPoolTrimTo(pool, 0)

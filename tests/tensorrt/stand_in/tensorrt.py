@@ -330,8 +330,7 @@ def _copy(target, source, stream):
     """One is an array on the host, and the other an address on the GPU."""
     size = next(each.nbytes for each in (target, source) if isinstance(each, np.ndarray))
     to, start = (each if isinstance(each, int) else each.ctypes.data for each in (target, source))
-    if sys.modules["cupy"].__name__ == "cupy":  # and not its emulation
-        runtime = sys.modules["cupy"].cuda.runtime
+    if runtime := getattr(sys.modules["cupy"].cuda, "runtime", None):
         runtime.memcpyAsync(to, start, size, runtime.memcpyDefault, stream)
         runtime.streamSynchronize(stream)
     else:
