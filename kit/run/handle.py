@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 START_PATIENCE = 6  # times the hang timeout: compiling and building engines are slow and silent
 STALLED_SECONDS = 10  # of silence, after which an idle worker does this one's images too
 _IDLE_SECONDS = 0.25
-_GPU_TUNING = {
+_TUNING = {
     # Streams that share one of CUDA's 8 default queues wait for each other, and a worker has more.
     "CUDA_DEVICE_MAX_CONNECTIONS": "32",
     # Otherwise glibc hands each file's buffers back, and page faults take most of the reading.
@@ -91,10 +91,9 @@ class WorkerHandle:
                 self._child.stop()
 
     def _start(self) -> None:
-        plan, env = self._recovery.plan, {"CUDA_VISIBLE_DEVICES": ""}
-        if plan.gpu:
-            env = {name: os.environ.get(name, value) for name, value in _GPU_TUNING.items()}
-            env["CUDA_VISIBLE_DEVICES"] = plan.gpu.selector
+        plan = self._recovery.plan
+        env = {name: os.environ.get(name, value) for name, value in _TUNING.items()}
+        env["CUDA_VISIBLE_DEVICES"] = plan.gpu.selector if plan.gpu else ""
         self._opening = ""
         self._child = Child(env)
         if self._stopping:

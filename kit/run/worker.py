@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import cv2
+
 from kit.cases.case import Case
 from kit.decode.cpu import CPU_DECODERS
 from kit.decode.gpu import GPU_DECODERS
@@ -122,6 +124,7 @@ _worker: Worker
 
 def start(plan: Plan) -> WorkerInfo:
     global _worker
+    cv2.setNumThreads(1)  # The stages have a thread for each core already.
     with _explaining_failure(plan):
         models = _load(plan)
         decoder = ImageDecoder(
