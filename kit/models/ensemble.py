@@ -96,7 +96,9 @@ def read_ensemble(folder: Path, *, need_files: bool = True) -> Ensemble:
     """Read and check a model folder, without loading any model."""
     path = folder / FILE_NAME
     ensemble = parse_ensemble(read_json(path), path)
-    for index, member in enumerate(ensemble.members if need_files else ()):
+    if not need_files:
+        return ensemble
+    for index, member in enumerate(ensemble.members):
         for key, name in member.files.items():
             if not (folder / name).is_file():
                 raise InputError(

@@ -14,6 +14,7 @@ class Channel:
     """
 
     def __init__(self, end: socket.socket) -> None:
+        end.setblocking(True)  # A program may have set a default timeout for all sockets.
         self._socket = end
         self._reader, self._writer = end.makefile("rb"), end.makefile("wb")
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,7 @@ def test_a_run_finishes_whatever_became_of_its_output(redirection):
 
 
 def score_twice():
+    socket.setdefaulttimeout(0.01)  # It must not reach the line to a child.
     run = kit.infer(kit.Settings(data_dir=".", model_dir="m", device="cpu"), quiet=True)
     (batch,) = kit.decode_images(kit.read_cases("."), device="cpu")
     return run.counts["scored"], len(batch.pixels), multiprocessing.current_process().daemon
