@@ -55,6 +55,11 @@ class Case:
         return self.patient_id, self.image_id
 
     @property
+    def ruled_out(self) -> bool:
+        """Whether its header already showed that it must be skipped, or cannot be read."""
+        return bool(self.origin and (self.origin.skip or self.origin.fault))
+
+    @property
     def name(self) -> str:
         """What a user knows it by."""
         return self.path if self.origin else "/".join(self.key)

@@ -109,7 +109,7 @@ def _with_breasts(cases: list[Case]) -> list[Case]:
 def _derived_id(case: Case) -> str:
     """Empty if the side is not known, or the file is no mammogram."""
     side = SIDES.get(case.hints.laterality)
-    if not side or (case.origin and (case.origin.skip or case.origin.fault)):
+    if not side or case.ruled_out:
         return ""
     study = case.columns.get("study_id", "").replace("_", "%5F")
     return f"{case.patient_id}_{study}_{side}" if study else f"{case.patient_id}_{side}"
@@ -123,8 +123,7 @@ def require_breasts(cases: Sequence[Case], table: Table) -> None:
             f"it has {', '.join(table.titles):.200}"
         )
     for case, (line, _) in zip(cases, table.rows, strict=True):
-        left_out = case.origin and (case.origin.skip or case.origin.fault)
-        if not case.prediction_id and not left_out:
+        if not case.prediction_id and not case.ruled_out:
             raise InputError(
                 f"{table.path}, line {line}: prediction_id is empty, and there is no laterality "
                 "of L or R to derive it from"

@@ -7,7 +7,7 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.uid import UID
 
-from kit.cases.case import code
+from kit.cases.case import SIDES, code
 
 # DICOM PS3.16 CID 4014: each view's SNOMED CT code, its older SNOMED RT code and its meaning.
 _VIEWS = {
@@ -46,7 +46,7 @@ def view_and_side(dataset: Dataset) -> tuple[str, str]:
     coded = (view for item in items for view, names in _VIEWS.items() if _means(item, names))
     unknown = code(text(items[0], "CodeMeaning")) if items else ""
     stated = code(text(dataset, "ImageLaterality") or text(dataset, "Laterality"))
-    side = {"LEFT": "L", "RIGHT": "R"}.get(stated, stated) or side
+    side = SIDES.get(stated, stated) or side
     return next(coded, position or unknown), side if side in ("L", "R") else ""
 
 

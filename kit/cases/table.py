@@ -92,8 +92,7 @@ def cases_in(
             if dotted and not Path(_path(folder, cells, suffix)).exists():
                 cells |= {k: unformatted_id(cells[k], f"{where}: {k}") for k in IMAGE_COLUMNS}
         path = path_in(table.path.parent, named, where) if named else _path(folder, cells, suffix)
-        breast = cells.get("prediction_id", "")
-        case = Case(cells["patient_id"], cells["image_id"], path, view, breast, hints)
+        case = Case(cells["patient_id"], cells["image_id"], path, view, hints=hints)
         if seen.setdefault(case.key, where) != where and not repeats:
             raise InputError(
                 f"{where}: image_id {case.image_id} of patient_id {case.patient_id} "

@@ -14,7 +14,7 @@ NAME = "demo"
 _MARKER = "DEMO.txt"
 _MARKER_TEXT = b"Generated phantoms and toy models, written by kit demo."
 
-__all__ = ["NAME", "model_folder", "write_data", "write_demo"]
+__all__ = ["NAME", "check_pairing", "model_folder", "write_data", "write_demo"]
 
 
 def write_demo(folder: Path) -> None:
@@ -42,6 +42,17 @@ def write_demo(folder: Path) -> None:
     except OSError as error:
         raise RunError(f"cannot write the demo to {folder}: {error.strerror}") from error
     write_together(files)
+
+
+def check_pairing(model_dir: str, *, has_data: bool) -> None:
+    """The demo stands in for data and models together. Its models score other data only by name."""
+    if has_data and not model_dir:
+        raise InputError(
+            "there is data but no models: set MODEL_DIR (--models) to a folder with "
+            "ensemble.json, or to the word demo to try the pipeline with toy models"
+        )
+    if not has_data and model_dir not in ("", NAME):
+        raise InputError("there are models but no data: set DATA_DIR to a folder of DICOMs")
 
 
 @contextmanager

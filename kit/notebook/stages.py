@@ -24,7 +24,7 @@ from kit.results.report import DEMO_DATA, DEMO_MODELS
 from kit.settings import PipelineSettings
 from kit.stages.batches import Batch, taking
 from kit.system.arrays import on_host
-from kit.system.errors import InputError, RunError
+from kit.system.errors import RunError
 from kit.system.log import show
 
 _BLUE, _RED, _GREY = "#3b6ea5", "#b3261e", "#c9ced6"
@@ -34,15 +34,9 @@ _TILE_HEIGHT = 400  # pixels
 
 def data_and_models(settings: PipelineSettings) -> tuple[str, str]:
     """The settings' own, or with neither the demo's. Its phantoms last as long as the process."""
-    if settings.data_dir and not settings.model_dir:
-        raise InputError(
-            "there is data but no models: set MODEL_DIR to a folder with ensemble.json, or to "
-            "the word demo to try the stages with toy models"
-        )
+    demo.check_pairing(settings.model_dir, has_data=bool(settings.data_dir))
     data, models = settings.data_dir, settings.model_dir or demo.NAME
     if not data:
-        if models != demo.NAME:
-            raise InputError("there are models but no data: set DATA_DIR to a folder of DICOMs")
         data = tempfile.mkdtemp(prefix="kit-demo-")
         atexit.register(shutil.rmtree, data, ignore_errors=True)
         demo.write_data(Path(data))

@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kit.cases.case import Case
 from kit.cases.csv_files import csv_text
 from kit.models.ensemble import Ensemble
-from kit.results.outcome import Outcome
+from kit.results.outcome import Outcome, Row
 from kit.system.errors import InputError
 
 FILE_NAME = "submission.csv"
 _LISTED = 20
-Rows = Iterable[tuple[Case, Outcome]]
+Rows = Iterable[Row]
 
 
 def image_value(outcome: Outcome, ensemble: Ensemble) -> float | None:

@@ -51,13 +51,7 @@ def infer(
     RunError to `Run.check`.
     """
     started, has_data = time.monotonic(), bool(settings.sources) or cases is not None
-    if has_data and not settings.model_dir:
-        raise InputError(
-            "there is data but no models: set MODEL_DIR (--models) to a folder with "
-            "ensemble.json, or to the word demo to try the pipeline with toy models"
-        )
-    if not has_data and settings.model_dir not in ("", demo.NAME):
-        raise InputError("there are models but no data: set DATA_DIR to a folder of DICOMs")
+    demo.check_pairing(settings.model_dir, has_data=has_data)
     output = _output(settings)
     with (
         silenced(quiet),
@@ -67,14 +61,15 @@ def infer(
         ensemble = read_ensemble(folder)
         found = _own_cases(cases, scoring=True) or find_cases(sources, scoring=True, output=output)
         found = cases_for(ensemble.recipes, found, sources[0], settings.boxes)
-        inputs = [*input_files(settings, found), folder / ENSEMBLE_FILE, *ensemble.files()]
+        models = PinnedModels.of(ensemble)
+        inputs = [*input_files(settings, found), folder / ENSEMBLE_FILE, *models.digests]
         refuse_overwriting(inputs, result_files(output, scoring=True))
         with sole_use_of(output):
             job = Job(
                 Task(tasks.score, early_stop=settings.early_stop),
                 settings,
                 ensemble.recipe,
-                PinnedModels.of(ensemble),
+                models,
                 journal_in=output if has_data else None,
                 deadline=deadline_for(started, settings.time_budget, len(found)),
             )

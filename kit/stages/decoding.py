@@ -48,7 +48,7 @@ class ImageDecoder:
         batch_files: int = BATCH_FILES,
         attempt: Attempt = nullcontext,
     ) -> None:
-        self.threads, self._batch_files = threads, batch_files
+        self._threads, self._batch_files = threads, batch_files
         self._notes: list[str] = []
         self._gpu: GpuDecoder | None = None
         choice = settings.decoder
@@ -68,7 +68,7 @@ class ImageDecoder:
                     self._reader.close()
 
     def _open_gpu(self, choice: str, attempt: Attempt) -> None:
-        threads = min(self.threads, math.ceil(self._batch_files / _FILES_TO_A_THREAD))
+        threads = min(self._threads, math.ceil(self._batch_files / _FILES_TO_A_THREAD))
         for name in GPU_DECODERS if choice == "auto" else (choice,):
             try:
                 with attempt(name):
@@ -122,7 +122,7 @@ class ImageDecoder:
         """Batches that are small enough for the memory, whatever the size of the chunks."""
         size = self._batch_files
         if not self._gpu:
-            size = min(size, max(self.threads, _CPU_BATCH_FILES))
+            size = min(size, max(self._threads, _CPU_BATCH_FILES))
         most_pixels = BATCH_PIXELS
         if self._batch_files < BATCH_FILES:  # The GPU has run out of memory before.
             most_pixels = min(BATCH_PIXELS, self._batch_files * _USUAL_PIXELS)

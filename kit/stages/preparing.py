@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kit.cases.columns import BOX_COLUMNS
 from kit.decode.gpu import DevicePixels
 from kit.preprocess import cpu, otsu
 from kit.preprocess.geometry import FRACTIONS_UP_TO, CellSums
@@ -59,7 +60,7 @@ def _placed(image: StagedImage, *, on_gpu: bool) -> StagedImage:
 
 
 def _require_boxes(batch: Batch) -> None:
-    if batch.table is not None and "crop_x0" not in batch.table:
+    if batch.table is not None and BOX_COLUMNS[0] not in batch.table:
         raise InputError(
             "the recipe crops by boxes, but the cases have none; use read_cases(data, boxes=FILE), "
             "add the columns crop_x0, crop_y0, crop_x1 and crop_y1, or pass a crop function"
