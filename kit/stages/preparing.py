@@ -140,13 +140,15 @@ def _small_picture(image: StagedImage, recipe: Recipe) -> NDArray[np.uint8] | Im
         return None
     shape = image.header.rows, image.header.columns
     size = otsu.cell_size(*shape)
+    # As in making a model input: on the GPU, any other error is the card's, and not the file's.
+    faults = ImageError if image.on_gpu else Exception
     try:
         if image.on_gpu:
             sums = shared_preprocessor().cell_sums(_device_pixels(image), recipe, size)
         else:
             sums = cpu.measure(cpu.to_grey(image.values, image.header, recipe)[0], CellSums(size))
-    except ImageError as error:
-        return ImageError(str(error))
+    except faults as error:
+        return ImageError(describe(error))
     return otsu.cell_means(sums, *shape).round().astype(np.uint8)
 
 

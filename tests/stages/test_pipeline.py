@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import kit
+from kit.preprocess import cpu
 from kit.system.arrays import on_host
 from tests.builders import SMALL, read_csv, write_ensemble, write_mean_models, write_text_onnx
 from tests.run.test_recipes import GRAPH, RECIPES
@@ -129,6 +130,20 @@ def test_a_crop_function_replaces_the_crop(cases, device):
     np.testing.assert_array_equal(on_host(batch.pixels[1]), kit.prepare_image(second, boxed))
     assert list(batch.cases.reason) == ["", "it has no box, so cropped by Otsu"]
     assert "nan" in batch.failed.reason.item()
+
+
+@pytest.mark.parametrize("crop", [None, lambda _: (0, 0, 1, 1)])
+def test_an_error_in_windowing_costs_only_its_row(cases, monkeypatch, crop):
+    def window(values, *rest):
+        if np.array_equal(values, strange):
+            raise MemoryError("too large")
+        return to_grey(values, *rest)
+
+    strange, to_grey = kit.read_pixels(cases.path[1]), cpu.to_grey
+    monkeypatch.setattr(cpu, "to_grey", window)
+    (batch,) = prepared(cases[:3], "cpu", crop=crop)
+    assert batch.failed.reason.to_dict() == {1: "MemoryError: too large"}
+    assert list(batch.cases.index) == [0, 2]
 
 
 def test_a_step_of_ones_own_reaches_the_models(cases, device):
