@@ -113,6 +113,7 @@ cuda = SimpleNamespace(
     Device=Stream,
     Event=Stream,
     Memory=Memory,
+    MemoryHook=contextlib.nullcontext,
     alloc_pinned_memory=bytearray,
 )
 

@@ -29,6 +29,7 @@ GPU_DECODERS = (OWN, *LIBRARIES)
 LANES = 2
 """Batches at once: one is in a library while another is checked."""
 _MAX_THREADS = 8  # Each of a library's holds about 0.3 GB of the GPU, and more are no faster.
+_LARGE_BYTES = 2**26  # Handing memory back waits for the whole GPU, so it is done only for these.
 _NOT_TRIED = object()
 
 
@@ -46,6 +47,7 @@ class GpuDecoder:
             # CuPy keeps free memory apart for each stream, so there are no more than are needed.
             for _ in range(1 if self.is_own else LANES):
                 self._streams.put(cupy.cuda.Stream(non_blocking=True, priority=-1))
+            self._trimming = _trimming(cupy)
             self._finishing = cupy.cuda.Stream(non_blocking=True, priority=-1)
             if self.is_own:
                 self._engine = OwnDecoder(cupy)
@@ -89,7 +91,7 @@ class GpuDecoder:
         """For any of the files of one batch."""
         places = [index for index, each in enumerate(begun) if each is not _NOT_TRIED]
         tried = [files[index] for index in places]
-        with self._finishing:
+        with self._finishing, self._trimming:
             results = self._engine.finish(tried, [begun[index] for index in places])
             found = dict(zip(places, self._vetting.checked(tried, results), strict=True))
         return [found.get(index) for index in range(len(files))]
@@ -117,7 +119,23 @@ class GpuDecoder:
         """A stream of its own, so that one batch's checks do not wait for the next batch."""
         stream = self._streams.get()
         try:
-            with stream:
+            with stream, self._trimming:
                 yield
         finally:
             self._streams.put(stream)
+
+
+def _trimming(cupy: Any) -> Any:
+    """While it is entered, a stream hands back its idle memory before it takes more from the GPU.
+
+    Batches differ in size, so CuPy's pool would fill with blocks that are each a little too small.
+    """
+
+    class Trimming(cupy.cuda.MemoryHook):
+        name = "kit trimming"
+
+        def alloc_preprocess(self, *, mem_size: int, **_: int) -> None:
+            if mem_size >= _LARGE_BYTES:
+                cupy.get_default_memory_pool().free_all_blocks(cupy.cuda.get_current_stream())
+
+    return Trimming()
