@@ -67,8 +67,9 @@ def time_views(path: Path, name: Decoder, views: int, repeats: int) -> None:
         MemoryWatch(watch_gpus=on_gpu) as memory,
         closing(ImageDecoder(settings, on_gpu=on_gpu, threads=threads)) as decoder,
     ):
-        alone = time_calls(lambda: prepare(1), repeats=repeats, warmup=1).warm
-        (together,) = time_calls(lambda: prepare(views), repeats=1).warm
+        # Only several views start every child process, so they are the warm-up.
+        (together,) = time_calls(lambda: prepare(views), repeats=1, warmup=1).warm
+        alone = time_calls(lambda: prepare(1), repeats=repeats).warm
         peaks = memory.take_peaks()
     parts = [f"{statistics.median(alone):.3f} s alone", f"{together / views:.3f} s in a row"]
     parts += [f"{key.removesuffix('_gb')} {gb:.2f} GB" for key, gb in peaks.items() if gb]
