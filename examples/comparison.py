@@ -66,6 +66,7 @@ def run(folder: Path, module: str, *arguments: object) -> float:
     variables = {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths)),
         "PYTHONDONTWRITEBYTECODE": "1",  # The clone stays as it is.
+        "NVIDIA_TF32_OVERRIDE": "0",  # A random network magnifies its rounding. A T4 has no TF32.
     }
     print(f"Running {module} in {folder}", flush=True)
     command, start = [sys.executable, "-m", module, *map(str, arguments)], time.perf_counter()

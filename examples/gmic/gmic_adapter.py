@@ -27,6 +27,7 @@ class Gmic(GMIC):
         kind = "gpu" if images.is_cuda else "cpu"
         self.experiment_parameters.update(device_type=kind, gpu_number=device.index)
         self.retrieve_roi_crops.gpu_number = device.index
-        # It looks closer at the six best patches, and FP16 could change which those are.
-        with torch.autocast(device.type, enabled=False):
+        # It looks closer at the six best patches, and FP16 or TF32 changes which those are.
+        without_tf32 = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        with torch.autocast(device.type, enabled=False), without_tf32:
             return super().forward(images)
