@@ -43,4 +43,4 @@ def test_two_blocks_of_any_fused_kernel_fit_a_t4(tmp_path):
 
 def test_the_fused_kernels_compile_for_later_cards(tmp_path):
     report = nvcc(tmp_path, "kit.models.backends.fused", "sm_80", fused_options(turing=False))
-    assert "expand_5x5_by_2" in report
+    assert "depthwise_7x7" in report

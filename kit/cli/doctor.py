@@ -22,7 +22,8 @@ from kit.models.backends.onnxruntime import open_onnx, open_onnx_gpu
 from kit.models.backends.tensorrt import library
 from kit.models.backends.tensorrt.provider import EngineProvider
 from kit.models.backends.tensorrt.trial import TRIAL_RECIPE, write_trial
-from kit.models.backends.torch import TorchGpu, import_torch, open_torch_cpu
+from kit.models.backends.torch import import_torch, open_torch_cpu
+from kit.models.backends.torch_gpu import TorchGpu
 from kit.models.member import Member
 from kit.models.opener import ONNX_CPU, ONNX_GPU, TORCH_CPU, TORCH_FUSED, TORCH_GPU
 from kit.models.probe import RUNNER, probe_image

@@ -89,7 +89,7 @@ def load_scorer(
     device: str = "cpu",
     spare: torch.nn.Module | None = None,
 ) -> Scorer:
-    """`spare` is a network of the same kind to overwrite, which is quicker than building one."""
+    """`spare` is the network of a like scorer. Overwriting it is quicker than building one."""
     path = folder / member.for_torch
     if member.program:
         chosen = bool(outputs_beside_graph(member, folder))
@@ -101,6 +101,8 @@ def load_scorer(
             )
     else:
         network = spare or create_network(member, recipe).to(memory_format=torch.channels_last)
+        if isinstance(network, WithFeatures):
+            network = network.network
         network.eval()
         fill_network(network, member, read_weights(path, network.state_dict()).state, path)
         if member.embedding:

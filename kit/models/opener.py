@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from kit.models.backends.onnxruntime import open_onnx, open_onnx_gpu
+from kit.models.backends.onnxruntime import has_gpu_build, open_onnx, open_onnx_gpu
 from kit.models.backends.tensorrt import library
 from kit.models.backends.tensorrt.provider import EngineProvider
-from kit.models.backends.torch import TorchGpu, open_torch_cpu
+from kit.models.backends.torch import open_torch_cpu
+from kit.models.backends.torch_gpu import TorchGpu
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.models.probe import check_runner
@@ -41,6 +42,14 @@ class RunnerOpener:
     @property
     def notes(self) -> list[str]:
         return self._engines.notes + (self._gpu.notes if self._gpu else [])
+
+    def is_ready(self, runner: str, member: Member) -> bool:
+        """Whether it would start on the GPU in seconds, with nothing to build or compile."""
+        if runner in TENSORRT_RUNNERS:
+            return self._engines.has_engine(member, self.ensemble.recipe_of(member))
+        if runner == ONNX_GPU:
+            return has_gpu_build()
+        return runner == TORCH_FUSED or (runner == TORCH_GPU and not self.settings.compile)
 
     @contextmanager
     def open(self, runner: str, member: Member) -> Iterator[tuple[Runner, int]]:

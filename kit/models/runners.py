@@ -5,9 +5,10 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from kit.models.backends import fused
+from kit.models.backends.fused import NothingToFuseError
 from kit.models.backends.tensorrt import library
 from kit.models.cascade import LoadedMember
+from kit.models.clock import RunnerClock
 from kit.models.ensemble import Ensemble
 from kit.models.float32 import Float32Member
 from kit.models.loaded import LoadedModels
@@ -15,6 +16,7 @@ from kit.models.member import Member
 from kit.models.opener import (
     ONNX_CPU,
     ONNX_GPU,
+    TENSORRT_RUNNERS,
     TORCH_CPU,
     TORCH_FUSED,
     TORCH_GPU,
@@ -25,20 +27,13 @@ from kit.models.own_runner import open_own
 from kit.models.precision import RunnerRecord
 from kit.models.probe import check_target, probe_score
 from kit.models.program_outputs import check_programs
-from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.devices import Attempt
 from kit.system.errors import UnavailableError
 
 
-def fuses(member: Member, settings: Settings, recipe: Recipe | None = None) -> bool:
-    return settings.fused and settings.precision == "fp16" and fused.covers(member, recipe)
-
-
-def candidates(
-    member: Member, settings: Settings, recipe: Recipe | None = None, *, on_gpu: bool
-) -> list[str]:
-    """The runners to try, best first. A named backend or device narrows the list."""
+def candidates(member: Member, settings: Settings, *, on_gpu: bool) -> list[str]:
+    """The runners that may take it. A named backend or device narrows the list."""
     backend = settings.backend
     tensorrt = f"{library.choose(backend)} (GPU)"
     if backend in library.MODULES:
@@ -49,7 +44,7 @@ def candidates(
     if on_gpu:
         if member.onnx or member.engine or library.installed():
             runners.append(tensorrt)
-        if fuses(member, settings, recipe):
+        if member.weights and settings.fused and settings.precision == "fp16":
             runners.append(TORCH_FUSED)
         if member.for_torch:
             runners.append(TORCH_GPU)
@@ -74,6 +69,19 @@ def candidates(
     return runners
 
 
+def _best_first(
+    choices: list[str], member: Member, opener: RunnerOpener, clock: RunnerClock
+) -> list[str]:
+    """Those that are ready go by the clock. No engine is built for what the kernels can run."""
+    if opener.settings.backend != "auto":
+        return choices
+    ready = [runner for runner in choices if opener.is_ready(runner, member)]
+    first = clock.fastest(member, ready) or [
+        runner for runner in ready if runner in (*TENSORRT_RUNNERS, TORCH_FUSED)
+    ]
+    return [*first, *(runner for runner in choices if runner not in first)]
+
+
 def open_models(
     ensemble: Ensemble,
     settings: Settings,
@@ -83,29 +91,31 @@ def open_models(
     attempt: Attempt = nullcontext,
     in_memory: Mapping[str, Any] | None = None,
 ) -> LoadedModels:
-    """Load every member into the first of its runners that works. Its code must be trusted.
+    """Load every member into the best of its runners that works. Its code must be trusted.
 
     `in_memory` has the functions or modules of members that have no files.
     """
     record = RunnerRecord(notes=check_programs(ensemble.members, ensemble.folder))
     opener, members, runners = RunnerOpener(ensemble, settings, threads), [], record.runners
+    clock = RunnerClock(ensemble, settings, threads, attempt)
     passed_over: dict[tuple[str, str], list[str]] = {}
     with ExitStack() as stack:
         opened_later = stack.enter_context(ExitStack())
         for member in ensemble.members:
             if in_memory or member.code:
                 model = in_memory[member.name] if in_memory else None
-                members.append(
-                    open_own(model, member, ensemble, settings, record, threads, on_gpu=on_gpu)
-                )
+                own = model, member, ensemble, settings, record, threads
+                members.append(open_own(*own, on_gpu=on_gpu, attempt=attempt))
                 continue
             reasons, recipe = [], ensemble.recipe_of(member)
-            choices = candidates(member, settings, recipe, on_gpu=on_gpu)
-            for runner in choices:
+            choices = candidates(member, settings, on_gpu=on_gpu)
+            for runner in _best_first(choices, member, opener, clock):
                 try:
                     with attempt(runner):
                         run, size = stack.enter_context(opener.open(runner, member))
                     break
+                except NothingToFuseError:
+                    continue
                 except UnavailableError as error:
                     reasons.append(f"{runner}: {error}")
                     passed_over.setdefault((runner, str(error)), []).append(member.name)
@@ -124,9 +134,8 @@ def open_models(
             members.append(LoadedMember(member, recipe, run, size, check, ensemble.rules.target))
         if not in_memory:
             members.sort(key=lambda each: _cost(each, ensemble.folder, runners[each.member.name]))
-        record.notes[:0] = (
-            _notes(passed_over, runners, on_gpu=on_gpu and not in_memory) + opener.notes
-        )
+        notes = _notes(passed_over, runners, on_gpu=on_gpu and not in_memory)
+        record.notes[:0] = notes + clock.notes + opener.notes
         return LoadedModels(ensemble, members, record, stack.pop_all())
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kit.cases.case import Case
-from kit.models.runners import fuses
 from kit.preprocess.folder import FILE_NAME as RECIPE_FILE
 from kit.preprocess.recipe import Recipe
 from kit.results.outcome import OUT_OF_TIME, Key, Outcome, Row, left_out, with_remarks
@@ -19,11 +18,11 @@ from kit.run.budget import Pace, breasts_first
 from kit.run.cluster import Cluster
 from kit.run.cluster_workers import ClusterWorkers
 from kit.run.journal import Journal
-from kit.run.plans import Plan, plan_workers
+from kit.run.plans import plan_workers
 from kit.run.pool import WorkerPool
 from kit.run.stamps import PinnedModels
 from kit.run.worker import Task
-from kit.settings import LoadSettings, Settings
+from kit.settings import LoadSettings
 from kit.stages.gathering import grouped_for
 from kit.system.log import Progress
 from kit.system.spelling import setting
@@ -124,8 +123,6 @@ class Job:
             return Cluster(stack.enter_context(workers), settings.chunk_size, self.deadline)
         plans = plan_workers(settings, self.recipe, self.models)
         _log.info(f"Starting {len(plans)} worker(s) for {count}.")
-        if _will_compile(plans[0]):
-            _log.info("Compiling a network for the first time takes a minute or two.")
         return stack.enter_context(WorkerPool(plans, self.deadline))
 
     def _shared_files(self, cases: Sequence[Case]) -> list[Path]:
@@ -155,12 +152,3 @@ def prepare_cases(
 ) -> Run:
     """Write these cases' model inputs into a folder, with no journal and no result files."""
     return Job(Task(tasks.prepare, folder=folder), settings, recipe).carry_out(cases)
-
-
-def _will_compile(plan: Plan) -> bool:
-    settings = plan.settings
-    if not (plan.models and plan.gpu and isinstance(settings, Settings) and settings.compile):
-        return False
-    ensemble = plan.models.ensemble
-    in_torch = [member for member in ensemble.members if member.for_torch]
-    return not all(fuses(member, settings, ensemble.recipe_of(member)) for member in in_torch)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import loky
 
+from kit.models.member import Member
+from kit.models.rules import Rules
 from kit.preprocess.recipe import Recipe
 from kit.run.stamps import PinnedModels
 from kit.settings import LoadSettings, Settings
@@ -26,6 +28,17 @@ class Plan:
     """The most that the GPU decodes at once."""
     place: str = ""
     """Its Dask worker, if it is on a cluster."""
+
+    def with_members(self, members: Sequence[Member], settings: Settings) -> "Plan":
+        """For their own scores alone, as the ensemble's rules may not suit a part of it."""
+        assert self.models
+        part = replace(
+            self.models.ensemble,
+            members=tuple(replace(member, weight=1.0) for member in members),
+            rules=Rules(combine="mean", target=self.models.ensemble.rules.target),
+        )
+        models = replace(self.models, ensemble=part)
+        return replace(self, settings=settings, models=models, recipes=part.recipes)
 
     def smaller(self, *, for_models: bool) -> "tuple[Plan, str] | None":
         """One that needs less GPU memory, and how it differs.

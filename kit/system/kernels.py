@@ -4,7 +4,6 @@ All scalars of a kernel are `int`.
 """
 
 import functools
-from contextlib import nullcontext
 from importlib import resources
 from typing import Any
 
@@ -24,11 +23,8 @@ def source(package: str) -> str:
 class Kernels:
     """An argument is an int, a contiguous CuPy array or PyTorch tensor, or None for no pointer."""
 
-    def __init__(
-        self, cupy: Any, package: str, *, options: tuple[str, ...] = OPTIONS, stream: Any = None
-    ) -> None:
-        """Launches are queued on `stream`, a CuPy stream, or else on the current one."""
-        self._stream = nullcontext() if stream is None else stream
+    def __init__(self, cupy: Any, package: str, *, options: tuple[str, ...] = OPTIONS) -> None:
+        """Launches are queued on CuPy's current stream."""
         self._module = cupy.RawModule(code=source(package), options=options)
         self._module.compile()
         self._function = functools.cache(self._module.get_function)
@@ -41,8 +37,7 @@ class Kernels:
     def launch_grid(self, name: str, grid: tuple[int, ...], block: int, *arguments: Any) -> None:
         """For a kernel that needs a grid of its own, with `block` threads in each block."""
         values = tuple([_int32(x) if isinstance(x, int) else _pointer(x) for x in arguments])
-        with self._stream:
-            self._function(name)(grid, (block,), values)
+        self._function(name)(grid, (block,), values)
 
 
 def upload(cupy: Any, table: bytes | NDArray[Any]) -> Any:

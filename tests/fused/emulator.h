@@ -1,7 +1,7 @@
 // Runs kernels that use shared memory, barriers and tensor cores on one CPU thread.
 //
 // Every GPU thread is a fibre. A warp runs alone from one barrier to the next, so a missing
-// barrier gives wrong numbers. This stands in for assembly.cu, from the PTX manual's layouts.
+// barrier gives wrong numbers. This stands in for 0_assembly.cu, from the PTX manual's layouts.
 
 #include <math.h>
 #include <ucontext.h>
@@ -16,7 +16,9 @@ struct alignas(8) float2 { float x, y; };
 static struct { unsigned x, y, z; } threadIdx, blockIdx, gridDim;
 static int min(int a, int b) { return a < b ? a : b; }
 static int max(int a, int b) { return a > b ? a : b; }
-static void atomicAdd(unsigned long long* target, unsigned long long value) { *target += value; }
+template <typename T> static void atomicAdd(T* target, T value) { *target += value; }
+static void atomicMax(int* target, int value) { *target = max(*target, value); }
+static float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 typedef unsigned Pair;
 union Halves { _Float16 values[2]; Pair pair; };

@@ -1,8 +1,8 @@
 """Enough of CuPy to run the fused kernels on PyTorch's CPU tensors. See emulator.h."""
 
-import contextlib
 import ctypes
 import platform
+from contextlib import nullcontext
 from importlib import resources
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,7 +12,7 @@ import pytest
 from tests.emulated_cupy import compile_library
 
 HEADER = Path(__file__).with_suffix(".h")
-ASSEMBLY = resources.files("kit.models.backends.fused") / "cuda" / "assembly.cu"
+ASSEMBLY = resources.files("kit.models.backends.fused") / "cuda" / "0_assembly.cu"
 # A misaligned load is harmless here and fatal on a GPU.
 FLAGS = (
     *(
@@ -26,7 +26,7 @@ FLAGS = (
     *("-fsanitize=alignment,bounds", "-fno-sanitize-recover=all"),
 )
 
-cuda = SimpleNamespace(Stream=SimpleNamespace(from_external=contextlib.nullcontext))
+cuda = SimpleNamespace(Stream=SimpleNamespace(from_external=nullcontext))
 
 
 class RawModule:

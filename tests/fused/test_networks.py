@@ -1,4 +1,4 @@
-"""Whole networks with ImageNet weights, on the real images."""
+"""Whole networks, with ImageNet weights where they can be had, on the real images."""
 
 import os
 
@@ -6,27 +6,42 @@ import numpy as np
 import pytest
 
 import kit
-from kit.models.backends import fused
 from kit.models.member import Member
-from tests.fused.conftest import KINDS
+from tests.fused.conftest import WITHOUT_EMULATED_TURING
+from tests.fused.filling import skeleton, timm, torch
 
-torch = pytest.importorskip("torch")
-timm = pytest.importorskip("timm")
-
-from kit.models.backends.fused.network import FusedScorer  # noqa: E402
-from kit.models.network import Scorer  # noqa: E402
+from kit.models.backends.fused.network import Fusion  # isort: skip
+from kit.models.backends.fused.scorer import FusedScorer, is_mostly_known
+from kit.models.network import Scorer
 
 FULL_SIZE = os.environ.get("KIT_FUSED_NETWORKS", "").split()
+WHOLE = [f"{tf}efficientnet_b{n}" for tf in ("", "tf_") for n in (0, 3, 5)]
+WHOLE += [f"{tf}efficientnetv2_{size}" for tf in ("", "tf_") for size in "sm"]
+WHOLE += [f"convnext{v}_{size}" for v in ("", "v2") for size in ("tiny", "base")]
 
 
-def test_the_networks_that_are_covered():
-    names = [*timm.list_models("*net*"), *timm.models.get_deprecated_models("efficientnet")]
-    names += ["tf_efficientnet_b5.ns_jft_in1k", "efficientnet_b0_gn.untrained"]
-    covered = {n for n in names if fused.covers(Member(name="a", weights="a", network=n))}
-    plain = {f"{tf}efficientnet_b{n}" for tf in ("", "tf_") for n in range(6)}
-    aliases = {f"tf_efficientnet_b{n}_{tag}" for n in range(6) for tag in ("ap", "ns")}
-    aliases |= {"efficientnet_b2a", "efficientnet_b3a", "tf_efficientnet_b5.ns_jft_in1k"}
-    assert plain <= covered <= plain | aliases
+@pytest.mark.parametrize("name", WHOLE)
+def test_no_convolution_of_these_is_left_to_pytorch(name):
+    network = skeleton(name)
+    rest = set(network.modules()) - set(Fusion(network).modules)
+    assert is_mostly_known(network)
+    assert not any(isinstance(module, torch.nn.Conv2d) for module in rest)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "resnet18",
+        "efficientnet_b0_gn",  # Another norm.
+        "efficientnet_lite0",  # Another activation, and no excitation.
+        "efficientnet_b3_pruned",  # Odd widths.
+        "efficientnet_b3_g8_gn",
+        "mobilenetv3_large_100",
+        "convnext_large",  # Its last stage is too wide for the layer norm.
+    ],
+)
+def test_networks_of_other_blocks(name):
+    assert not is_mostly_known(timm.create_model(name) if "pruned" in name else skeleton(name))
 
 
 def fitted(name, images):
@@ -40,19 +55,22 @@ def fitted(name, images):
     except OSError:
         pytest.skip("the model hub is out of reach")
     scaling = {key: network.pretrained_cfg[key] for key in ("mean", "std")}
-    scorer = Scorer(Member(name="a", weights="a", network=name, channels=3, **scaling), network)
+    member = Member(name="a", weights="a", network=name, channels=3, **scaling)
+    scorer = Scorer(member, network)
     scorer.requires_grad_(False).eval().to(images.device)
     if "." not in name:
-        for layer in network.blocks.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.bias += 1  # Without it, a deep random network is chaotic.
-        torch.optim.swa_utils.update_bn([images], scorer)
+        for key, values in network.named_parameters():
+            if key.endswith(("gamma", "grn.weight")):
+                values.uniform_(0.1, 0.5)  # As created, these switch their layers off.
+            elif key.startswith("blocks") and ".bn" in key and key.endswith("bias"):
+                values += 1  # Without it, a deep random network is chaotic.
+        torch.optim.swa_utils.update_bn([images[::2]], scorer)
     maps = (network.forward_features(scorer.normalise(image[None])) for image in images)
-    pooled = torch.cat([network.global_pool(one) for one in maps])
+    pooled = torch.cat([network.forward_head(one, pre_logits=True) for one in maps])
     wanted = torch.linspace(0.1, 0.9, 8, device=images.device).logit()
-    weight = (pooled - pooled.mean(0)).pinverse(1e-4) @ wanted
-    network.classifier.weight[:], network.classifier.bias[:] = weight, -pooled.mean(0) @ weight
-    return scorer, network.classifier(pooled).sigmoid().flatten()
+    weight, head = (pooled - pooled.mean(0)).pinverse(1e-4) @ wanted, network.get_classifier()
+    head.weight[:], head.bias[:] = weight, -pooled.mean(0) @ weight
+    return scorer, member, head(pooled).sigmoid().flatten()
 
 
 @pytest.fixture(scope="module")
@@ -61,15 +79,23 @@ def images(mammograms):
     return torch.tensor(np.stack([kit.prepare_image(path, recipe) for path in mammograms]))
 
 
+@WITHOUT_EMULATED_TURING
 @pytest.mark.parametrize(
-    "kernels", [kind for kind in KINDS if kind != "emulated turing"], indirect=True
+    "name",
+    FULL_SIZE
+    or [
+        "tf_efficientnet_b0.ns_jft_in1k",
+        "tf_efficientnetv2_s.in21k_ft_in1k",
+        "convnext_tiny.fb_in22k_ft_in1k",
+        "convnextv2_atto",  # Its first two stages are left to PyTorch.
+    ],
 )
-@pytest.mark.parametrize("name", FULL_SIZE or ["tf_efficientnet_b0.ns_jft_in1k"])
 def test_scores_are_within_a_hundredth(kernels, images, name, monkeypatch):
     launch, device = kernels
-    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # It would round to TF32.
-    scorer, expected = fitted(name, images.to(device))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    scorer, member, expected = fitted(name, images.to(device))
     assert expected.max() - expected.min() > 0.7
-    gap = (FusedScorer(launch, scorer)(images.to(device)) - expected).abs().max().item()
+    scores = FusedScorer(launch, scorer, member)(images.to(device))
+    gap = (scores - expected).abs().max().item()
     print(f"{name}: off by {gap:.2g}")
     assert gap < 0.01

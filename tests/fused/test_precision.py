@@ -4,21 +4,10 @@ import numpy as np
 import pytest
 
 import kit
-from kit import pipeline
-from kit.models.backends import python
 from kit.models.opener import TORCH_FUSED, TORCH_GPU
 from kit.models.probe import probe_image
-from kit.system.devices import Gpu
-from tests.builders import SMALL, good_rows, write_data
+from tests.fused.conftest import RECIPE
 from tests.models.test_torch import save_file, timm, torch
-
-RECIPE = kit.Recipe(**SMALL)
-
-
-@pytest.fixture(scope="module")
-def inputs(tmp_path_factory):
-    cases = kit.read_cases(write_data(tmp_path_factory.mktemp("data"), good_rows(4)))
-    return list(kit.prepare_images(kit.decode_images(cases, device="cpu"), RECIPE))
 
 
 def magnifying(name, inputs, gain):
@@ -58,15 +47,6 @@ def test_a_member_moves_to_float32(opened, tmp_path, inputs, name, runner):
     assert models.notes[-1].startswith(f"m moved to torch float32 (GPU) from {runner}")
 
 
-@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
-def load_module(request, monkeypatch):
-    if request.param == "emulated":
-        monkeypatch.setattr(python, "_DEVICE", "cpu")
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-        monkeypatch.setattr(pipeline, "visible_gpus", lambda: [Gpu("0", "Tesla T4")])
-    return lambda module, **settings: kit.load_models({"m": module}, recipe=RECIPE, **settings)
-
-
 @pytest.mark.parametrize(
     ("gain", "backend", "runner", "limits", "note"),
     [
@@ -81,6 +61,17 @@ def test_a_module_of_ones_own(load_module, inputs, gain, backend, runner, limits
     assert limits[0] <= abs(kit.score_images(inputs, models).m - expected).max() < limits[1]
     assert models.runners == {"m": runner}
     assert [each[: len(note)] for each in models.notes] == ([note] if note else [])
+
+
+class SeesTf32(torch.nn.Module):
+    def forward(self, images):
+        return images.new_full((len(images),), float(torch.backends.cudnn.allow_tf32))
+
+
+def test_a_module_in_float32_gets_no_tf32(load_module, inputs):
+    assert torch.backends.cudnn.allow_tf32
+    assert set(kit.score_images(inputs, load_module(SeesTf32(), precision="fp32")).m) == {0}
+    assert torch.backends.cudnn.allow_tf32
 
 
 class NeedsAutocast(torch.nn.Conv2d):

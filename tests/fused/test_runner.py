@@ -7,13 +7,16 @@ import pytest
 
 import kit
 from kit.cli import doctor
+from kit.models.backends.torch import open_torch_cpu
+from kit.models.examples import each_image
 from kit.models.member import Member
 from kit.models.opener import TORCH_FUSED, TORCH_GPU
+from kit.models.probe import probe_example
 from kit.models.runners import candidates
 from kit.run.plans import plan_workers
 from kit.run.recovery import Recovery
 from kit.system.errors import CrashError, UnavailableError
-from tests.models.test_torch import RGB, images, write_member
+from tests.models.test_torch import RGB, images, save_file, write_member
 
 
 def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_path, monkeypatch):
@@ -24,9 +27,7 @@ def test_a_wrong_kernel_leaves_only_its_member_on_the_ordinary_path(opened, tmp_
         for name, keys in (("wrong", {}), ("right", RGB))
     )
     stem = weights.stem
-    monkeypatch.setattr(
-        weights, "stem", lambda conv, *rest: stem(conv, *rest) * (-1, 1)[conv.in_channels == 3]
-    )
+    monkeypatch.setattr(weights, "stem", lambda own: stem(own) * (own.weights.shape[1] - 2))
     result = opened(wrong[0], right[0])
     assert result.runners == {"wrong": TORCH_GPU, "right": TORCH_FUSED}
     (note,) = result.notes
@@ -58,17 +59,43 @@ def test_the_doctor_tells_right_kernels_from_wrong_ones(tmp_path, monkeypatch):
         doctor.try_fused(TORCH_FUSED, tmp_path)
 
 
+def test_a_network_of_other_blocks_gets_no_note(opened, tmp_path):
+    result = opened(*(write_member(tmp_path, name)[0] for name in "ab"))
+    assert set(result.runners.values()) == {TORCH_GPU} and not result.notes
+
+
 @pytest.mark.parametrize(
-    ("network", "settings", "first"),
+    ("keys", "depth"),
     [
-        ("efficientnet_b3", {}, TORCH_FUSED),
-        ("efficientnet_b3", {"fused": False}, TORCH_GPU),
-        ("efficientnet_b3", {"precision": "fp32"}, TORCH_GPU),
-        ("efficientnet_b3_pruned", {}, TORCH_GPU),
+        ({"pool": "gem", "standardize": True, "embedding": "features"}, 16),
+        ({"pool": "max", "channels": 3, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}, 16),
+        ({"slots": ["CC", "MLO"], "outputs": ["a", "b"], "activation": "softmax"}, 8),
+        ({"head": "joint", "slots": ["CC", "MLO"], "columns": ["age"], "channels": 3}, 16),
     ],
 )
-def test_when_they_are_tried(network, settings, first):
-    member = Member(name="a", weights="a.pth", network=network)
+def test_other_inputs_and_outputs(opened, tmp_path, keys, depth):
+    from kit.models.network import create_network
+    from tests.fused.filling import filled
+
+    keys = {"name": "m", "weights": "m.safetensors", "network": "convnext_pico"} | keys
+    member, recipe = Member(**keys), {"height": 65, "width": 33, "depth": depth}
+    save_file(filled(create_network(member), gain=1)[0].state_dict(), tmp_path / member.weights)
+    rules = {"combine": "mean"} | ({"target": "b"} if member.outputs else {})
+    result = opened(keys, ensemble={"recipe": recipe, **rules})
+    assert result.runners == {"m": TORCH_FUSED} and not result.notes
+    (loaded,) = result.members
+    example = probe_example(loaded.recipe, member)
+    examples = [example, each_image(lambda image: image[::-1] // 3, example), example]
+    with open_torch_cpu(member, tmp_path, loaded.recipe, 0) as (on_cpu, _):
+        np.testing.assert_allclose(loaded.run(examples), on_cpu(examples), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "first"),
+    [({}, TORCH_FUSED), ({"fused": False}, TORCH_GPU), ({"precision": "fp32"}, TORCH_GPU)],
+)
+def test_when_they_are_tried(settings, first):
+    member = Member(name="a", weights="a.pth", network="efficientnet_b3")
     settings = kit.Settings(backend="torch", device="gpu", **settings)
     assert candidates(member, settings, on_gpu=True) == [*dict.fromkeys([first, TORCH_GPU])]
 

@@ -10,6 +10,8 @@ from onnx import TensorProto
 
 import kit
 from kit.models.backends.tensorrt import builder, library
+from kit.models.ensemble_file import read_ensemble
+from kit.models.opener import RunnerOpener
 from tests.builders import write_convolution, write_ensemble, write_mean_models, write_onnx
 
 pytestmark = pytest.mark.usefixtures("emulated_gpu")
@@ -42,6 +44,19 @@ def test_first_use_builds_with_progress_and_later_use_does_not(
     moved = shutil.copytree(models, models.with_name("moved"))
     assert load(moved).runners == ON_TENSORRT
     assert len(trt.STATE.builds) == 1 and not caplog.messages
+
+
+def test_an_engine_is_ready_once_it_is_cached_or_prebuilt(trt, load, models):
+    def is_ready(**settings):
+        ensemble = read_ensemble(models)
+        opener = RunnerOpener(ensemble, kit.Settings(**settings), 1)
+        return opener.is_ready("tensorrt (GPU)", ensemble.members[0])
+
+    assert not is_ready() and not trt.STATE.builds
+    load(models)
+    assert is_ready() and not is_ready(precision="fp32")
+    build(models, precision="fp32")
+    assert is_ready(precision="fp32")
 
 
 def test_the_cache_is_keyed_by_all_that_matters(trt, load, models, engine_cache):

@@ -1,6 +1,5 @@
 """What a check tries: each decoder and runner that is installed, and last the run as it is set."""
 
-import importlib.metadata
 import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,14 +8,15 @@ from typing import Any, Literal
 
 from kit.decode.cpu import CPU_DECODERS
 from kit.decode.gpu import GPU_DECODERS, OWN
+from kit.models.backends.onnxruntime import has_gpu_build
 from kit.models.backends.tensorrt import library
+from kit.models.backends.torch import import_torch
 from kit.models.member import Member
 from kit.models.opener import ONNX_CPU, ONNX_GPU, TORCH_CPU, TORCH_FUSED, TORCH_GPU, is_on_gpu
-from kit.models.rules import Rules
-from kit.models.runners import fuses
 from kit.run.plans import Plan, plan_workers
 from kit.run.stamps import PinnedModels
 from kit.settings import Settings
+from kit.system.errors import KitError
 
 Part = Literal["decoder", "runner", "run"]
 CODE, CPU = "code", "CPU"
@@ -86,34 +86,38 @@ def _on_card(card: str, plan: Plan, models: PinnedModels) -> Iterator[Trial]:
         members = [m for m in ensemble.members if _takes(name, m, chosen, models)]
         if not members:
             continue
-        # Only the members' own scores are compared, and the rules may not suit a part of them.
-        part = replace(
-            ensemble,
-            members=tuple(replace(member, weight=1.0) for member in members),
-            rules=Rules(combine="mean", target=ensemble.rules.target),
-        )
-        pinned = replace(models, ensemble=part)
-        own = replace(plan, settings=chosen, models=pinned, recipes=part.recipes)
-        yield Trial(part="runner", name=name, card=card, plans=[own].copy, members=part.members)
+        own = plan.with_members(members, chosen)
+        yield Trial(part="runner", name=name, card=card, plans=[own].copy, members=tuple(members))
 
 
 def _takes(runner: str, member: Member, settings: Settings, models: PinnedModels) -> bool:
     if runner == CODE or member.code:
         return runner == CODE and bool(member.code)
     if runner == TORCH_FUSED:
-        return fuses(member, settings, models.ensemble.recipe_of(member))
+        return bool(member.weights) and settings.precision == "fp16" and _is_fused(member, models)
     if settings.backend == "torch":
         return bool(member.for_torch)
     return bool(member.onnx) or settings.backend in library.MODULES
+
+
+def _is_fused(member: Member, models: PinnedModels) -> bool:
+    try:
+        import_torch()
+        from kit.models.backends.fused.scorer import is_mostly_known
+        from kit.models.network import create_network
+
+        return is_mostly_known(create_network(member, models.ensemble.recipe_of(member)))
+    except KitError:  # PyTorch's own rows give the reason.
+        return False
 
 
 def _is_installed(name: str) -> bool:
     """CuPy is always tried: a bundle counts on Kaggle's, so its absence must be a row."""
     if name in (OWN, CODE):
         return True
+    if name == ONNX_GPU:
+        return has_gpu_build()
     try:
-        if name == ONNX_GPU:  # It has the import name of the one for the CPU.
-            return bool(importlib.metadata.version("onnxruntime-gpu"))
         package = name.split()[0]
         return importlib.util.find_spec(_MODULES.get(package, package)) is not None
     except ImportError:

@@ -1,5 +1,6 @@
 """Scoring an ONNX graph with ONNX Runtime, on the CPU or through its CUDA provider."""
 
+import importlib.metadata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,6 +94,11 @@ def open_onnx_gpu(
     except Exception as error:
         raise UnavailableError(describe(error)) from error
     yield run, size
+
+
+def has_gpu_build() -> bool:
+    """It has the import name of the build for the CPU."""
+    return any(importlib.metadata.distributions(name="onnxruntime-gpu"))
 
 
 def run_once(path: Path, inputs: Mapping[str, Any]) -> dict[str, Any]:

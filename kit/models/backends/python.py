@@ -57,12 +57,19 @@ def open_function(function: Callable[..., Any], member: Member, size: int, devic
 
 
 def open_module(
-    module: Any, member: Member, recipe: Recipe, size: int, *, on_gpu: bool, half: bool
+    module: Any,
+    member: Member,
+    recipe: Recipe,
+    size: int,
+    *,
+    on_gpu: bool,
+    half: bool,
+    call: Callable[..., Any] | None = None,
 ) -> Runner:
+    """`call` is a faster way to call the module."""
     module.to(_DEVICE if on_gpu else "cpu")
-    return _in_batches(
-        member, _module_scorer(module, member, recipe, on_gpu=on_gpu, half=half), size
-    )
+    score = _module_scorer(module, member, recipe, on_gpu=on_gpu, half=half, call=call)
+    return _in_batches(member, score, size)
 
 
 def module_uses_gpu(settings: Settings, *, on_gpu: bool) -> bool:
@@ -99,8 +106,7 @@ def module_check(
 
     def replacement(examples: Sequence[Any]) -> NDArray[np.float32]:
         size = member.examples_in(settings.batch_size // 2)  # It then needs no more memory.
-        with exact_float32(torch, cudnn=True):
-            return augment(_in_batches(member, in_float32, size))(examples)
+        return augment(_in_batches(member, in_float32, size))(examples)
 
     def fall_back() -> tuple[str, Runner]:
         if settings.backend != "auto":
@@ -120,7 +126,13 @@ def _uncompiled(torch: Any) -> AbstractContextManager[object]:
 
 
 def _module_scorer(
-    module: Any, member: Member, recipe: Recipe, *, on_gpu: bool, half: bool
+    module: Any,
+    member: Member,
+    recipe: Recipe,
+    *,
+    on_gpu: bool,
+    half: bool,
+    call: Callable[..., Any] | None = None,
 ) -> Scorer:
     """It gets what a network gets, in evaluation mode. Its mode is put back."""
     from kit.models import scorer
@@ -135,9 +147,11 @@ def _module_scorer(
         inputs = [each.to(dtype) for each in (scaling.scaled(pixels), *columns)]
         modes = {layer: layer.training for layer in module.modules()}
         module.eval()
+        # TF32, which cuDNN would use on later cards than the T4, has only the digits of FP16.
+        exact = exact_float32(torch, cudnn=True) if on_gpu and not half else nullcontext()
         try:
-            with torch.no_grad(), torch.autocast(device, torch.float16, enabled=half):
-                return module(*inputs)
+            with exact, torch.no_grad(), torch.autocast(device, torch.float16, enabled=half):
+                return (call or module)(*inputs)
         finally:
             for layer, training in modes.items():
                 layer.training = training

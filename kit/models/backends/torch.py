@@ -1,10 +1,8 @@
-"""Scoring with PyTorch: CUDA graphs on the GPU, float32 on the CPU."""
+"""Scoring with PyTorch in float32 on the CPU, and what its other runners share."""
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +10,17 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
-from kit.models.backends.fused import covers
-from kit.models.backends.fused.kernels import FusedKernels
 from kit.models.examples import all_images, column_values
 from kit.models.member import Member
 from kit.models.outputs import activated
-from kit.models.probe import check_runner, probe_image
 from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
-from kit.settings import Settings
 from kit.system.arrays import on_host
 from kit.system.errors import (
-    GPU_REMEDY,
     TORCH_REMEDY,
     InputError,
-    UnavailableError,
-    describe,
     require,
 )
-from kit.system.parent import is_child
-
-_DEVICE = "cuda"
 
 
 def import_torch(remedy: str = TORCH_REMEDY) -> Any:
@@ -58,9 +46,7 @@ def open_torch_cpu(
 
     def run(examples: Sequence[Any]) -> NDArray[np.float32]:
         with torch.inference_mode():
-            return activated(
-                _in_parts(torch, scorer, member, examples, size, "cpu").numpy(), member
-            )
+            return activated(in_parts(torch, scorer, member, examples, size, "cpu").numpy(), member)
 
     yield run, size
 
@@ -77,19 +63,17 @@ def as_tensors(torch: Any, member: Member, examples: Sequence[Any], device: str)
     return tensors
 
 
-def _in_parts(
+def in_parts(
     torch: Any, scorer: Any, member: Member, examples: Sequence[Any], size: int, device: str
 ) -> Any:
     scores = []
     for first in range(0, len(examples), size):
         part = examples[first : first + size]
-        scores.append(
-            _one_each(scorer(*as_tensors(torch, member, part, device)), len(part), member)
-        )
+        scores.append(one_each(scorer(*as_tensors(torch, member, part, device)), len(part), member))
     return torch.cat(scores)
 
 
-def _one_each(scores: Any, count: int, member: Member) -> Any:
+def one_each(scores: Any, count: int, member: Member) -> Any:
     if len(scores) != count:
         raise InputError(
             f"member {member.name} returns {len(scores)} values for {count} image(s); "
@@ -105,204 +89,7 @@ def exact_float32(torch: Any, *, cudnn: bool) -> Iterator[None]:
     usual = flags.enabled, flags.allow_tf32
     flags.enabled, flags.allow_tf32 = cudnn and flags.enabled, False
     try:
-        with torch.no_grad(), torch.autocast(_DEVICE, enabled=False):
+        with torch.no_grad(), torch.autocast("cuda", enabled=False):
             yield
     finally:
         flags.enabled, flags.allow_tf32 = usual
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """PyTorch's import makes a million objects that stay, and each collection visits them all."""
-    if not is_child():  # A user's own process keeps its garbage collector as it is.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        gc.enable()
-
-
-class TorchGpu:
-    """What the members on one GPU share: input batches, a stream and activation memory.
-
-    Each member is captured as a CUDA graph, so a batch is one launch and needs no Python while
-    other threads decode.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        with _without_collections():
-            self._torch = torch = import_torch()
-        if not torch.cuda.is_available():
-            raise UnavailableError(f"PyTorch {torch.__version__} cannot use this GPU")
-        self.notes: list[str] = []
-        self._batch_size, self._compiled = settings.batch_size, settings.compile
-        self._half = settings.precision == "fp16"
-        self._stream = torch.cuda.Stream()
-        self._pool = torch.cuda.graph_pool_handle()
-        self._graphs: list[Any] = []  # The pool ends with its last graph, even a rejected one.
-        self._batches: dict[tuple[tuple[int, ...], str], Any] = {}
-        self._spare: dict[tuple[str, int, str], Any] = {}  # A fused member keeps only copies.
-
-    @contextmanager
-    def open(
-        self, member: Member, folder: Path, recipe: Recipe, *, fused: bool = False
-    ) -> Iterator[tuple[Runner, int]]:
-        """With `fused`, the member must be one that `kit.models.fused` covers."""
-        from kit.models.network import load_scorer
-
-        torch = self._torch
-        usual_tf32 = torch.backends.cudnn.allow_tf32
-        torch.backends.cudnn.allow_tf32 = self._half  # TF32 has only the digits of FP16.
-        try:
-            with torch.cuda.stream(self._stream), torch.no_grad():
-                kind = member.network, member.channels, member.pool
-                spare = self._spare.get(kind) if fused else None
-                scorer = load_scorer(member, folder, recipe, _DEVICE, spare)
-                fewest = scorer.network.fewest if member.program else 1
-                size = max(member.examples_in(self._batch_size), fewest)
-                batch = self._batch(size, member, recipe)
-                if fused:
-                    self._spare[kind] = scorer.network
-                    scorer, run = self._fuse(scorer, batch, member, recipe)
-                else:
-                    run = self._autocast(scorer, batch, member)
-        except torch.OutOfMemoryError as error:
-            raise InputError(
-                f"member {member.name}: a batch of {self._batch_size} does not fit the GPU's free "
-                "memory"
-            ) from error
-        except (RuntimeError, AssertionError) as error:
-            raise UnavailableError(f"PyTorch fails on the GPU ({describe(error)})") from error
-        finally:
-            torch.backends.cudnn.allow_tf32 = usual_tf32
-        yield run, size  # `scorer` lives on here; the graph holds only its addresses.
-
-    @contextmanager
-    def open_in_float32(
-        self, member: Member, folder: Path, recipe: Recipe, *, briefly: bool
-    ) -> Iterator[tuple[Runner, int]]:
-        """Plain PyTorch, one image at a time, which can start in the middle of a run.
-
-        For a few images, `briefly` borrows a spare network and does without cuDNN.
-        """
-        from kit.models.network import load_scorer
-
-        torch = self._torch
-        kind, plain = (member.network, member.channels, member.pool), covers(member, recipe)
-        spare = self._spare.get(kind) if briefly and plain else None
-        with torch.cuda.stream(self._stream), torch.no_grad():
-            scorer = load_scorer(member, folder, recipe, _DEVICE, spare)
-        size = scorer.network.fewest if member.program else 1
-
-        def run(examples: Sequence[Any]) -> NDArray[np.float32]:
-            with torch.cuda.stream(self._stream), exact_float32(torch, cudnn=not briefly):
-                scores = _in_parts(torch, scorer, member, examples, size, _DEVICE)
-                return activated(self._fetched(scores), member)
-
-        try:
-            yield run, size
-        finally:
-            torch.cuda.empty_cache()  # The decoders cannot use what PyTorch keeps.
-
-    def _fetched(self, scores: Any) -> NDArray[np.float32]:
-        """Sleeps, and does not spin, until they are done: the decoders need the core."""
-        done = self._torch.cuda.Event(blocking=True)
-        done.record()
-        done.synchronize()
-        return scores.cpu().numpy()
-
-    def _fuse(
-        self, scorer: Any, batch: list[Any], member: Member, recipe: Recipe
-    ) -> tuple[Any, Runner]:
-        from kit.models.backends.fused.network import FusedScorer
-
-        fused = FusedScorer(self._launcher, scorer)
-        probe = self._torch.as_tensor(probe_image(recipe), device=_DEVICE)[None]
-        with exact_float32(self._torch, cudnn=False):
-            expected = activated(scorer(probe).cpu().numpy(), member)[0]
-        fused(*batch)  # Libraries cannot set themselves up during a capture.
-        run = self._runner(*self._capture(fused, batch), batch, member)
-        check_runner(run, len(batch[0]), recipe, expected)
-        return fused, run
-
-    @cached_property
-    def _launcher(self) -> FusedKernels:
-        turing = self._torch.cuda.get_device_capability() < (8, 0)
-        return FusedKernels(require("cupy", GPU_REMEDY), self._stream, turing=turing)
-
-    def _autocast(self, scorer: Any, batch: list[Any], member: Member) -> Runner:
-        torch = self._torch
-        for layer in scorer.modules():  # Normalisation layers keep their float32.
-            if self._half and isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
-                layer.half()
-        with torch.autocast(_DEVICE, torch.float16, enabled=self._half, cache_enabled=False):
-            replay, output = self._capture(self._warmed_up(scorer, batch, member), batch)
-        return self._runner(replay, _one_each(output, len(batch[0]), member), batch, member)
-
-    def _runner(
-        self, replay: Callable[[], None], output: Any, batch: list[Any], member: Member
-    ) -> Runner:
-        torch, size = self._torch, len(output)
-        pixels = batch[0].flatten(0, -3)  # It is a view, with the slots in line.
-
-        def run(examples: Sequence[Any]) -> NDArray[np.float32]:
-            with torch.cuda.stream(self._stream):
-                scores = torch.empty((len(examples), *output.shape[1:]), device=_DEVICE)
-                for first in range(0, len(examples), size):
-                    part = examples[first : first + size]
-                    tensors = [torch.as_tensor(each, device=_DEVICE) for each in all_images(part)]
-                    torch.stack(tensors, out=pixels[: len(tensors)])
-                    if member.columns:
-                        batch[1][: len(part)] = torch.as_tensor(column_values(part), device=_DEVICE)
-                    replay()
-                    scores[first : first + len(part)] = output[: len(part)]
-                return activated(self._fetched(scores), member)
-
-        return run
-
-    def _batch(self, count: int, member: Member, recipe: Recipe) -> list[Any]:
-        """The tensors that a member's graph reads: the pixels, and then any columns."""
-        slots = (len(member.slots),) if member.slots else ()
-        kinds: list[tuple[tuple[int, ...], str]] = [
-            ((count, *slots, recipe.height, recipe.width), recipe.dtype)
-        ]
-        if member.columns:
-            kinds.append(((count, len(member.columns)), "float32"))
-        for shape, dtype in kinds:
-            if (shape, dtype) not in self._batches:
-                self._batches[shape, dtype] = self._torch.zeros(
-                    shape, dtype=getattr(self._torch, dtype), device=_DEVICE
-                )
-        return [self._batches[kind] for kind in kinds]
-
-    def _capture(self, forward: Any, batch: list[Any]) -> tuple[Callable[[], None], Any]:
-        """What scores the batch again, and where it puts the scores."""
-        graph = self._torch.cuda.CUDAGraph()
-        # Other threads may go on using the GPU, such as those of a loop that is still open.
-        options = {"pool": self._pool, "stream": self._stream, "capture_error_mode": "thread_local"}
-        with self._torch.cuda.graph(graph, **options):
-            output = forward(*batch)
-        self._graphs.append(graph)
-        return graph.replay, output
-
-    def _warmed_up(self, scorer: Any, batch: list[Any], member: Member) -> Any:
-        torch = self._torch
-        if self._compiled:
-            # Weights are inputs to the compiled code, so one architecture compiles once.
-            forward = torch.compile(scorer, dynamic=False)
-            try:
-                with torch._dynamo.config.patch(recompile_limit=64):
-                    forward(*batch)
-                return forward
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:  # No C compiler, a card too old for Triton, and so on.
-                self._compiled = False
-                self.notes.append(
-                    f"{member.name} and later members run uncompiled ({describe(error)})"
-                )
-        scorer(*batch)
-        return scorer

@@ -1,4 +1,4 @@
-"""Weights with batch norm folded in, in the orders in which the kernels read them.
+"""Copies of weights with batch norm folded in, in the orders in which the kernels read them.
 
 Those of a layer that ends in SiLU are halved, which saves the kernels a product for each value.
 """
@@ -11,31 +11,49 @@ from torch.nn.functional import pad
 from torch.nn.utils import fuse_conv_bn_weights
 
 
-class Layer(NamedTuple):
+class Weights(NamedTuple):
     weights: Tensor
     bias: Tensor
 
 
-def _folded(conv: nn.Conv2d, norm: nn.BatchNorm2d, *, silu: bool = True) -> Layer:
-    statistics = norm.running_mean, norm.running_var, norm.eps
-    folded = fuse_conv_bn_weights(conv.weight, None, *statistics, norm.weight, norm.bias)
+def folded(conv: nn.Module, norm: nn.Module | None, *, silu: bool = True) -> Weights:
+    weight, bias = conv.weight, conv.bias
+    if norm is not None:
+        statistics = norm.running_mean, norm.running_var, norm.eps
+        weight, bias = fuse_conv_bn_weights(weight, bias, *statistics, norm.weight, norm.bias)
+    elif bias is None:
+        bias = weight.new_zeros(len(weight))
     divisor = 2 if silu else 1
-    return Layer(*(each.detach() / divisor for each in folded))
+    return Weights(weight.detach().contiguous() / divisor, bias.detach() / divisor)
 
 
-def stem(conv: nn.Conv2d, norm: nn.BatchNorm2d, mean: Tensor, std: Tensor) -> Tensor:
-    """Every input channel is the same image, so they and their normalisation fold in too."""
-    weight, bias = _folded(conv, norm)
-    slopes, offsets = (weight / (255 * std)).sum(1), (weight * -mean / std).sum(1)
-    inside = bias + offsets.sum((1, 2))
-    return torch.cat([slopes.flatten(1).T, offsets.flatten(1).T, inside[None]]).contiguous()
+def linear(layer: nn.Module, shift: Tensor | None) -> Weights:
+    """Of a linear layer or a 1x1 convolution, with any shift of its input folded in."""
+    weight, bias = folded(layer, None, silu=False)
+    weight = weight.flatten(1)
+    return Weights(weight, bias if shift is None else bias + (weight * shift.detach()).sum(1))
 
 
-def depthwise(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Layer:
+def padded(layer: Weights, multiple: int) -> Weights:
+    """With more outputs, which are zero."""
+    more = -len(layer.bias) % multiple
+    return Weights(pad(layer.weights, (0, 0, 0, 0, 0, 0, 0, more)), pad(layer.bias, (0, more)))
+
+
+def widened(layer: Weights, inputs: int) -> Weights:
+    """A 1x1 convolution, with more inputs that count for nothing."""
+    weight = layer.weights.flatten(1)
+    return Weights(pad(weight, (0, inputs - weight.shape[1])), layer.bias)
+
+
+def stem(layer: Weights) -> Tensor:
+    return torch.cat([layer.weights.flatten(1).T, layer.bias[None]]).contiguous()
+
+
+def depthwise(layer: Weights) -> Weights:
     """A diagonal matrix for each tap of each eight channels."""
-    weight, bias = _folded(conv, norm)
-    taps = _rounded_to_their_sum(weight.flatten(1))
-    return Layer(taps.view(-1, 8, taps.shape[1]).mT.diag_embed().contiguous(), bias)
+    taps = _rounded_to_their_sum(layer.weights.flatten(1))
+    return Weights(taps.view(-1, 8, taps.shape[1]).mT.diag_embed().contiguous(), layer.bias)
 
 
 def _rounded_to_their_sum(taps: Tensor) -> Tensor:
@@ -48,34 +66,34 @@ def _rounded_to_their_sum(taps: Tensor) -> Tensor:
     return rounded.scatter_add(1, taps.abs().argmin(1, keepdim=True), lost).half()
 
 
-def squeeze(conv: nn.Conv2d) -> Layer:
-    return Layer(conv.weight.detach().flatten(1).contiguous() / 2, conv.bias.detach() / 2)
+def squeeze(conv: nn.Module, channels: int) -> Weights:
+    return widened(folded(conv, None), channels)
 
 
-def excite(conv: nn.Conv2d) -> Layer:
-    table = torch.cat([conv.weight.flatten(1).T, conv.bias[None]]).detach()
-    return Layer(table[:-1], table[-1])
+def excite(conv: nn.Module, channels: int) -> Weights:
+    weight, bias = padded(folded(conv, None, silu=False), channels)
+    return Weights(weight.flatten(1).T.contiguous(), bias)
 
 
-def widening(conv: nn.Conv2d, norm: nn.BatchNorm2d, group: int) -> Layer:
-    """For `widen` in common.cu, which makes `group` channels from 32 at a step."""
-    weight, bias = _folded(conv, norm)
-    padded = pad(weight.flatten(1), (0, -conv.in_channels % 32))
+def widening(layer: Weights, group: int) -> Weights:
+    """For `widen` in tile.cu, which makes `group` channels from 32 at a step."""
+    weight = pad(layer.weights.flatten(1), (0, -layer.weights.shape[1] % 32))
     # Outputs are (group, tile, lane / 4, half of a pair).
     # Inputs are (step, lane % 4, instruction, pair, half of a pair).
-    split = padded.view(-1, group // 16, 8, 2, padded.shape[1] // 32, 4, 2, 2, 2)
-    return Layer(split.permute(0, 4, 6, 1, 2, 5, 7, 3, 8).half().contiguous(), bias)
+    split = weight.view(-1, group // 16, 8, 2, weight.shape[1] // 32, 4, 2, 2, 2)
+    return Weights(split.permute(0, 4, 6, 1, 2, 5, 7, 3, 8).half().contiguous(), layer.bias)
 
 
-def projection(conv: nn.Conv2d, norm: nn.BatchNorm2d, group: int) -> Layer:
+def projection(layer: Weights, group: int, *, planar: bool) -> Weights:
     """For project.cu, which makes `group` channels from 32 at a step."""
-    weight, bias = _folded(conv, norm, silu=False)
-    outputs, inputs = -conv.out_channels % group, -conv.in_channels % 32
-    padded = pad(weight.flatten(1), (0, inputs, 0, outputs))
+    outputs, inputs = -len(layer.bias) % group, -layer.weights.shape[1] % 32
+    weight = pad(layer.weights.flatten(1), (0, inputs, 0, outputs))
     # Outputs are (group, 32 channels, octet, pair, half of a pair).
-    # Inputs are (step, plane, lane % 4, half of a pair).
-    split = padded.view(-1, group // 32, 4, 4, 2, padded.shape[1] // 32, 4, 4, 2)
-    return Layer(
-        split.permute(0, 5, 1, 3, 2, 4, 7, 6, 8).half().contiguous(),
-        pad(bias, (0, outputs)).view(-1, 4, 4, 2).transpose(1, 2).contiguous(),
+    # Inputs are (step, octet, pair, half of a pair). A lane reads one pair of each plane, or else
+    # each pair of one octet.
+    split = weight.view(-1, group // 32, 4, 4, 2, weight.shape[1] // 32, 4, 4, 2)
+    by_lane = (7, 6) if planar else (6, 7)
+    return Weights(
+        split.permute(0, 5, 1, 3, 2, 4, *by_lane, 8).half().contiguous(),
+        pad(layer.bias, (0, outputs)).view(-1, 4, 4, 2).transpose(1, 2).contiguous(),
     )

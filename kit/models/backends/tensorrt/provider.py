@@ -20,6 +20,7 @@ from kit.models.backends.tensorrt.library import (
     TensorRtError,
     TensorRtLibrary,
     choose,
+    installed,
     load_library,
 )
 from kit.models.backends.tensorrt.runner import TensorRtGpu
@@ -82,6 +83,21 @@ class EngineProvider:
                     self.notes.append(f"{member.name} is unchecked: it has only an engine")
             yield run, size
 
+    def has_engine(self, member: Member, recipe: Recipe) -> bool:
+        """Whether one is given, prebuilt or cached. It may still fail to load."""
+        if member.engine or not installed():
+            return bool(member.engine)
+        try:
+            with _as_unavailable():
+                key = self._key(member, recipe)
+        except KitError:  # Opening it gives the reason, if it comes to that.
+            return False
+        prebuilt = any(not reason for _, reason in store.prebuilt(self._prebuilt, member, key))
+        return prebuilt or (store.cache_folder() / key.file_name()).exists()
+
+    def _key(self, member: Member, recipe: Recipe) -> store.EngineKey:
+        return store.engine_key(member, self._folder, recipe, self._build, visible_gpus()[0].name)
+
     def verify(
         self, content: bytes, name: str, recipe: Recipe, expected: Any, member: Member = PLAIN
     ) -> None:
@@ -121,7 +137,7 @@ class EngineProvider:
                 f"{reasons[0]}. An engine needs the kind of GPU and the TensorRT version that "
                 "built it; give the member its onnx, and it is rebuilt"
             )
-        key = store.engine_key(member, self._folder, recipe, self._build, visible_gpus()[0].name)
+        key = self._key(member, recipe)
         for path, reason in store.prebuilt(self._prebuilt, member, key):
             if reason:
                 reasons.append(reason)

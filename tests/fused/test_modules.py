@@ -1,0 +1,142 @@
+"""A user's own module around a timm backbone."""
+
+import sys
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+import kit
+from kit.models.opener import TORCH_FUSED
+from tests.fused.conftest import WITHOUT_EMULATED_TURING
+from tests.fused.filling import filled, timm, torch
+
+from kit.models.backends.fused.module import FusedModule  # isort: skip
+from kit.models.pooling import GeM
+
+nn = torch.nn
+
+
+def efficientnet(**options):
+    """B0, with one block in each stage."""
+    network = timm.create_model("efficientnet_b0", in_chans=1, **options)
+    network.blocks = nn.Sequential(*(stage[:1] for stage in network.blocks))
+    return network
+
+
+def convnext(**options):
+    sizes = {"depths": (1, 2, 1, 1), "dims": (32, 32, 64, 64)}
+    return timm.create_model("convnext_tiny", in_chans=1, **sizes, **options)
+
+
+class Around(nn.Module):
+    """GeM and two heads on the maps that `call` gets from the backbone."""
+
+    def __init__(self, backbone, call):
+        super().__init__()
+        self.backbone, self.call, self.pool = backbone, call, GeM(nn.Flatten())
+        width = call(backbone.eval(), torch.zeros(1, 1, 32, 32)).shape[1]
+        self.cancer, self.density = nn.Linear(width, 1), nn.Linear(width, 4)
+
+    def forward(self, images):
+        features = self.pool(self.call(self.backbone, images))
+        return torch.cat([self.cancer(features), self.density(features)], 1).sigmoid()
+
+
+def by_hand(backbone, images):
+    maps = backbone.bn1(backbone.conv_stem(images))
+    for stage in backbone.blocks:
+        for block in stage:
+            maps = block(x=maps).relu_()
+    return maps
+
+
+WAYS = {
+    "features": lambda: Around(efficientnet(), lambda net, x: net.forward_features(x)),
+    "no head": lambda: Around(convnext(num_classes=0, global_pool=""), nn.Module.__call__),
+    "features only": lambda: Around(convnext(features_only=True), lambda net, x: net(x)[-1]),
+    "stages": lambda: Around(efficientnet(features_only=True), lambda net, x: net(x)[-2]),
+    "children": lambda: Around(
+        nn.Sequential(*[*efficientnet().children()][:-2]), nn.Module.__call__
+    ),
+    "by hand": lambda: Around(efficientnet(), by_hand),
+}
+
+
+@pytest.fixture
+def fuse(kernels, monkeypatch):
+    """Gives a module, and a function that compares it with its fused form and counts launches."""
+    launcher, device = kernels
+    monkeypatch.setattr(launcher, "launch", Mock(wraps=launcher.launch))
+
+    def fused(way):
+        module = filled(WAYS[way](), gain=1)[0].to(device)
+        call, images = FusedModule(launcher, module), torch.rand(2, 1, 40, 36, device=device)
+
+        def compare():
+            launcher.launch.reset_mock()
+            with torch.no_grad(), torch.autocast(device, torch.float16):
+                scores = call(images)
+            torch.testing.assert_close(scores.float(), module(images), atol=0.005, rtol=0)
+            return scores, launcher.launch.call_count
+
+        return module, compare
+
+    return fused
+
+
+@WITHOUT_EMULATED_TURING
+@pytest.mark.parametrize("way", WAYS)
+def test_blocks_are_fused_wherever_they_stand(fuse, way):
+    module, compare = fuse(way)
+    before = [dict(vars(part)) for part in module.modules()]
+    assert compare()[1] >= 10
+    assert [vars(part) for part in module.modules()] == before
+
+
+@WITHOUT_EMULATED_TURING
+def test_later_changes_and_hooks_count(fuse):
+    module, compare = fuse("features")
+    scores, launches = compare()
+    module.backbone.blocks[-1][0].bn3.bias.data += 3
+    assert (compare()[0] - scores).abs().max() > 0.02
+
+    hook = Mock(return_value=None)
+    module.backbone.blocks[2][0].se.register_forward_hook(hook)
+    assert 0 < compare()[1] < launches and hook.call_count == 2
+
+
+@WITHOUT_EMULATED_TURING
+def test_a_part_that_turns_autocast_off_is_left_to_pytorch(fuse):
+    module, compare = fuse("features")
+
+    def in_float32(backbone, images):
+        with torch.autocast(images.device.type, enabled=False):
+            return backbone.forward_features(images)
+
+    module.call = in_float32
+    assert compare()[1] == 0
+
+
+@WITHOUT_EMULATED_TURING
+def test_a_norm_that_is_put_in_training_mode_is_left_to_pytorch(fuse):
+    module, compare = fuse("features")
+    launches = compare()[1]
+    module.backbone.blocks[1][0].bn2.train()
+    assert 0 < compare()[1] < launches
+
+
+@pytest.mark.parametrize(("fused", "runner"), [(True, TORCH_FUSED), (False, "module (GPU)")])
+def test_in_the_stages(load_module, inputs, fused, runner):
+    module = filled(convnext(num_classes=1), nn.Sigmoid(), gain=1)
+    pixels = torch.tensor(np.concatenate([batch.pixels for batch in inputs]))[:, None] / 255
+    expected, models = module(pixels).flatten().numpy(), load_module(module, fused=fused)
+    np.testing.assert_allclose(kit.score_images(inputs, models).m, expected, atol=0.005)
+    assert models.runners == {"m": runner} and not models.notes
+
+
+def test_without_cupy_it_runs_as_it_is(load_module, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    models = load_module(convnext(num_classes=1))
+    assert models.runners == {"m": "module (GPU)"}
+    assert models.notes[0].startswith(f"not using {TORCH_FUSED} for m")
