@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kit import demo
+from kit.benchmark.baseline import milliseconds_compiled
 from kit.benchmark.harness import Stopwatch, show_measurement, write_figures
 from kit.benchmark.memory import MemoryWatch
 from kit.benchmark.reference import build_reference_ensemble
@@ -110,6 +111,13 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
                 show_measurement("Beside the members", f"{lost:7.2f} ms an image")
         if warmed.workers[0].decoder == OWN:  # Last, as it opens a library that a run would not.
             figures["milliseconds_by_codec"] = _by_codec(pool, cases[:_IMAGES_BY_CODEC])
+        if ensemble and settings.baseline:
+            pool.close()
+            compiled = milliseconds_compiled(plans[0], result.workers[0].runners, few)
+            figures["milliseconds_compiled"] = compiled
+            for name, milliseconds in compiled.items():
+                ratio = f"{milliseconds / figures['milliseconds_alone'][name]:.2f} times as long"
+                show_measurement(f"{name} compiled", f"{milliseconds:7.2f} ms an image", ratio)
     return write_figures(path, figures, version=FORMAT)
 
 
@@ -147,9 +155,9 @@ def _ensemble(settings: BenchSettings, cases: list[Case], stack: ExitStack) -> E
         show("Models are not timed: without a GPU, name them with --models.")
         return None
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kit-bench-")))
-    _log.info("Making five EfficientNet-B3 and five B4 with random weights.")
+    _log.info(f"Making the networks of {settings.reference}, with random weights.")
     try:
-        build_reference_ensemble(folder, [case.path for case in cases])
+        build_reference_ensemble(folder, [case.path for case in cases], settings.reference)
     except UnavailableError as error:
         show(f"Models are not timed: {error}")
         return None

@@ -54,7 +54,7 @@ class Settings(LoadSettings):
     backend: Backend = option("auto", "library that runs the models")
     early_stop: bool = option(True, "skip the members whose votes cannot change the result")
     compile: bool = option(True, "compile PyTorch networks for the GPU")
-    fused: bool = option(True, "run EfficientNet B0 to B5 in the kit's own kernels")
+    fused: bool = option(True, "run EfficientNet and ConvNeXt blocks in the kit's own kernels")
     precision: Precision = option("fp16", "arithmetic of the models on the GPU")
     engine_dir: str = option("", "engines built ahead of time; else engines in the model folder")
     time_budget: float = duration(
@@ -105,6 +105,10 @@ class PipelineSettings:
 class BenchSettings(Settings):
     """The settings of `kit bench`."""
 
-    model_dir: str = option("", "model folder, or demo; without it, ten EfficientNets are made")
+    model_dir: str = option("", "model folder, or demo; without it, the reference is made")
+    reference: str = option(
+        "original", "random networks to time: original, rsna-winner or one timm network"
+    )
+    baseline: bool = option(False, "also time each fused network in torch.compile")
     images: int = option(0, "time only this many of the first images; 0 is all", low=0, high=10**9)
     score: bool = option(True, "time the models too, and not only the way to their input")

@@ -90,7 +90,7 @@ def test_weights_that_do_not_fit(tmp_path, change, message):
 @pytest.mark.slow
 def test_the_reference_ensemble_votes_for_two_images_in_eight(tmp_path, demo_folder):
     paths = sorted(map(str, demo_folder.glob("test_images/*/*.dcm")))[:8]
-    build_reference_ensemble(tmp_path, paths, ["test_efficientnet"])
+    build_reference_ensemble(tmp_path, paths, "test_efficientnet")
     with ExitStack() as stack:
         settings, ensemble = kit.Settings(), read_ensemble(tmp_path)
         (loaded,) = stack.enter_context(
