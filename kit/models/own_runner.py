@@ -63,8 +63,10 @@ def _fused(module: Any, member: Member, record: RunnerRecord, attempt: Attempt) 
     """What to call in the module's place. None if it has no block that the kernels know."""
     if "timm" not in sys.modules:
         return None
-    from kit.models.backends.fused.module import FusedModule, has_known_blocks
-
+    try:
+        from kit.models.backends.fused.module import FusedModule, has_known_blocks
+    except ImportError:  # Its code brings a timm from before 0.8, whose blocks are not known.
+        return None
     if not has_known_blocks(module):
         return None
     try:

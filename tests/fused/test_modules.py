@@ -135,6 +135,15 @@ def test_in_the_stages(load_module, inputs, fused, runner):
     assert models.runners == {"m": runner} and not models.notes
 
 
+def test_beside_a_timm_that_lacks_the_known_blocks_it_runs_as_it_is(load_module, monkeypatch):
+    module = convnext(num_classes=1)
+    for name in [name for name in sys.modules if name.startswith("kit.models.backends.fused.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "timm.layers", None)
+    models = load_module(module)
+    assert models.runners == {"m": "module (GPU)"} and not models.notes
+
+
 def test_without_cupy_it_runs_as_it_is(load_module, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     models = load_module(convnext(num_classes=1))
