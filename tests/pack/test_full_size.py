@@ -68,7 +68,7 @@ def test_the_worked_example(real_data, tmp_path, monkeypatch):
     breasts = np.array([row["prediction_id"] for row in rows])
     for precision, limit in (("fp16", 0.01), ("fp32", 1e-4)):
         settings = {"device": "gpu", "precision": precision, "compile": precision == "fp16"}
-        run = kit.infer(kit.Settings(data_dir=data, model_dir="models", **settings))
+        run = kit.infer(kit.Settings(data_dir=data, model_dir="models", fused=False, **settings))
         assert run.workers[0].runners["fold0"].endswith("(GPU)")
         scores = np.array([float(row["fold0"]) for row in read_csv(tmp_path / "images.csv")])
         print(f"{precision}: off by {abs(scores - expected).max():.2g} on {expected.round(2)}")

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -128,9 +130,9 @@ def test_gem_is_scipys_power_mean_and_stays_finite_in_fp16():
 
 
 @pytest.mark.slow
-def test_the_fused_kernels_pool_by_gem():
+def test_the_fused_kernels_pool_by_gem(monkeypatch):
     from kit.models.backends.fused.kernels import FusedKernels
-    from kit.models.backends.fused.network import FusedScorer
+    from kit.models.backends.fused.scorer import FusedScorer
     from kit.models.member import Member
     from kit.models.network import Scorer, create_network
     from tests.fused import emulator
@@ -146,9 +148,10 @@ def test_the_fused_kernels_pool_by_gem():
             layer.momentum = 1.0
     scorer(images)
     scorer.eval().network.classifier.weight /= 30
+    monkeypatch.setitem(sys.modules, "cupy", emulator)
     expected, fused = (
         scorer(images),
-        FusedScorer(FusedKernels(emulator, None, turing=False), scorer),
+        FusedScorer(FusedKernels(Mock(), turing=False), scorer, member),
     )
     assert 0.05 < expected.min() < expected.max() < 0.95
     assert fused(images).allclose(expected, atol=0.01)
