@@ -14,12 +14,12 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import platformdirs
 import pooch
 
 from kit.bundle.image import Pins
 from kit.bundle.resolve import Release, locate, resolve
 from kit.bundle.uv import Uv, without_passwords
+from kit.system.cache import cache_path
 from kit.system.errors import RunError, describe
 from kit.system.log import Progress
 
@@ -29,7 +29,7 @@ _MEGABYTE = 10**6
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path("mammo-kit") / "wheels"
+    return cache_path("wheels")
 
 
 def gather(

@@ -7,11 +7,8 @@ import sys
 import time
 import timeit
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-
-import platformdirs
-from filelock import FileLock
 
 from kit.models.backends.fused import NothingToFuseError
 from kit.models.ensemble import Ensemble
@@ -19,13 +16,14 @@ from kit.models.member import Member
 from kit.models.opener import TORCH_FUSED, TORCH_GPU, RunnerOpener
 from kit.models.probe import probe_example
 from kit.settings import Settings
+from kit.system.cache import cache_path, making_once
 from kit.system.devices import Attempt, visible_gpus
 from kit.system.errors import KitError
 from kit.system.files import write_atomically
 from kit.system.version import VERSION
 
 FORMAT = 1
-_REPEATS, _WAIT_SECONDS = 3, 600
+_REPEATS = 3
 
 Times = dict[str, float]
 """Milliseconds for an example, by runner."""
@@ -69,14 +67,11 @@ class RunnerClock:
         facts += [sizes, member.slots, recipe.height, recipe.width, recipe.depth]
         facts += [self._settings.batch_size, self._settings.precision]
         name = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
-        return platformdirs.user_cache_path("mammo-kit") / "runners" / f"{name}.json"
+        return cache_path("runners") / f"{name}.json"
 
     def _remembered(self, path: Path, member: Member, runners: Sequence[str]) -> Times:
         """Without a cache that can be read and written, each start times them again."""
-        with ExitStack() as turn:
-            with suppress(OSError):  # Two like cards time them once, and so choose alike.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                turn.enter_context(FileLock(path.with_suffix(".lock"), timeout=_WAIT_SECONDS))
+        with making_once(path):  # So like cards choose alike.
             with suppress(OSError, ValueError, LookupError, TypeError):
                 kept = json.loads(path.read_bytes())
                 if kept["format"] == FORMAT:

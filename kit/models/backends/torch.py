@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
 from kit.models.examples import all_images, column_values
@@ -16,6 +15,7 @@ from kit.models.outputs import activated
 from kit.models.scores import Runner
 from kit.preprocess.recipe import Recipe
 from kit.system.arrays import on_host
+from kit.system.cache import cache_path
 from kit.system.errors import (
     TORCH_REMEDY,
     InputError,
@@ -25,7 +25,7 @@ from kit.system.errors import (
 
 def import_torch(remedy: str = TORCH_REMEDY) -> Any:
     # PyTorch's own default is under /tmp, which does not outlive a reboot.
-    cache = platformdirs.user_cache_path("mammo-kit") / "inductor"
+    cache = cache_path("inductor")
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
     modules = [require(name, remedy) for name in ("torch", "timm", "safetensors")]
     return modules[0]

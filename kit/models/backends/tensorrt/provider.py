@@ -4,13 +4,12 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from kit.models.backends.tensorrt import store
 from kit.models.backends.tensorrt.builder import Build, build_engine
@@ -30,12 +29,12 @@ from kit.models.probe import check_runner, probe_example
 from kit.models.scores import Runner, is_probability
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
+from kit.system.cache import making_once
 from kit.system.devices import visible_gpus
 from kit.system.errors import InputError, KitError, UnavailableError, describe
 from kit.system.files import write_atomically
 
 _log = logging.getLogger(__name__)
-_WAIT_SECONDS = 600
 
 
 class EngineProvider:
@@ -144,11 +143,7 @@ class EngineProvider:
             elif (engine := load(path)) is not None:
                 return engine, path
         path = store.cache_folder() / key.file_name()
-        with ExitStack() as turn:
-            with suppress(OSError):  # A cache that cannot be written is reported by `_keep`.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                # Two T4s build it once, unless the one that is building seems to hang.
-                turn.enter_context(FileLock(path.with_suffix(".lock"), timeout=_WAIT_SECONDS))
+        with making_once(path):  # A cache that cannot be written is reported by `_keep`.
             if not path.exists() or (engine := load(path)) is None:
                 content = self._built(member, recipe)
                 engine = gpu.load(content, "the engine that it has just built")

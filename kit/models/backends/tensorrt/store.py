@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from kit.models.backends.tensorrt.builder import Build
 from kit.models.backends.tensorrt.library import load_library
 from kit.models.ensemble import Ensemble
 from kit.models.member import Member
 from kit.preprocess.recipe import Recipe
+from kit.system.cache import cache_path
 
 FORMAT = 1
 T4 = "sm75"
@@ -50,7 +49,7 @@ def engine_key(member: Member, folder: Path, recipe: Recipe, build: Build, gpu: 
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path("mammo-kit") / FOLDER
+    return cache_path(FOLDER)
 
 
 def kernels_file(library: str, gpu: str) -> Path:
