@@ -176,6 +176,6 @@ def _engines(ensemble: Ensemble, settings: BundleSettings) -> tuple[list[Path], 
         how = f"with --for-gpu {store.T4}" if settings.runtime == RTX else "on a T4"
         _log.warning(
             f"WARNING: no engine for the T4 is prebuilt for {', '.join(bare)}, so every Kaggle run "
-            f"builds one. Run kit engines {how} first."
+            f"builds one, unless the fused kernels take the network. Run kit engines {how} first."
         )
     return sorted(kept), newest

@@ -40,9 +40,8 @@ class FusedScorer:
         pool = member.pool if type(network) in (EfficientNet, ConvNeXt) else ""
         self._stand_ins[network, "forward_features"] = partial(_for_the_head, features, pool)
         if not (member.slots or member.standardize):
-            scaling = torch.stack([1 / (own.white * own.std), -own.mean / own.std], -1).flatten(
-                0, -2
-            )
+            mean, std = own.mean.flatten(), own.std.flatten()
+            scaling = torch.stack([1 / (own.white * std), -mean / std], 1)
             self._stand_ins[own, "normalise"] = partial(_normalised, kernels, scaling)
 
     def __call__(self, images: Tensor, *columns: Tensor) -> Tensor:

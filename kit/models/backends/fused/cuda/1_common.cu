@@ -1,5 +1,5 @@
 // What the kernels share. Feature maps are FP16. Between blocks they are (images, height, width,
-// channels). Inside a block they are planar: (images, octets, height * width, 8 channels).
+// channels). From `depthwise` to `project` they are planar: (images, octets, height * width, 8).
 
 // Eight channels of one pixel: the unit of every wide load and store.
 struct __align__(16) Octet {
