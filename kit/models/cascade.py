@@ -1,7 +1,10 @@
 """Passing images through the members, with exact early stopping for a vote."""
 
+import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +14,11 @@ from kit.cases.groups import side_of
 from kit.models.member import Member
 from kit.models.precision import PrecisionCheck
 from kit.models.rules import above
-from kit.models.scores import BATCHES_TO_A_BEAT, Runner, faults_in, in_steps
-from kit.models.slots import PendingImage, turns_of
+from kit.models.scores import BATCHES_TO_A_BEAT, Fetch, QueuedRunner, Runner, faults_in, in_steps
+from kit.models.slots import PendingImage, Turn, turns_of
 from kit.preprocess.recipe import Recipe
+
+QUEUED_BATCHES = 4
 
 Group = Sequence[PendingImage]
 """The images that pass together: one, unless a member has slots."""
@@ -30,9 +35,39 @@ class LoadedMember:
     """For a runner in FP16. It may put another in the place of `run`."""
     target: str | None = None
 
+    @property
+    def queues(self) -> bool:
+        """Whether `begin` leaves the work to a GPU, and returns at once."""
+        return isinstance(self.run, QueuedRunner) and not (self.check and self.check.has_replaced)
+
+    @property
+    def fewest(self) -> int:
+        """How many groups are worth waiting for: a full batch, or more for its check."""
+        wanted = max(1, self.check.fewest if self.check else 0)
+        return math.ceil(wanted / self.batch_size) * self.batch_size
+
+    def begin(self, examples: Sequence[Any]) -> Fetch:
+        if isinstance(self.run, QueuedRunner) and self.queues:
+            fetch = self.run.queue(examples)
+            return partial(self._checked, in_steps(lambda _: fetch(), len(examples)), examples)
+        return partial(self.score, examples)
+
     def score(self, examples: Sequence[Any]) -> NDArray[np.float32]:
-        run = in_steps(self.run, self.batch_size * BATCHES_TO_A_BEAT)
+        return self._checked(in_steps(self.run, self.batch_size * BATCHES_TO_A_BEAT), examples)
+
+    def _checked(self, run: Runner, examples: Sequence[Any]) -> NDArray[np.float32]:
         return self.check.score(run, examples) if self.check else run(examples)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """Some groups that the member at `position` has begun."""
+
+    position: int
+    groups: Sequence[Group]
+    turns: Sequence[Turn]
+    fetch: Fetch | None
+    """None if they hold nothing that it can score."""
 
 
 class Cascade:
@@ -40,47 +75,78 @@ class Cascade:
 
     With `votes_needed`, an image leaves once it has that many votes or can no longer get them. The
     few that go on wait for company from later calls, so that late members get full batches too.
+
+    Members that queue their work keep a few batches on the GPU, even between calls. It would
+    otherwise stand idle after each, while this thread waits for its turn at the interpreter.
     """
 
     def __init__(self, members: Sequence[LoadedMember], votes_needed: int | None) -> None:
         self._members, self._votes_needed = members, votes_needed
         self._waiting: list[list[Group]] = [[] for _ in members]
+        self._queued: deque[_Step] = deque()
 
     def add(self, groups: Iterable[Group]) -> list[PendingImage]:
         """Take in more images, and return those that are now decided, in no fixed order."""
         self._waiting[0].extend(groups)
-        return self._advance(full_batches_only=True)
+        return self._advance(finishing=False)
 
     def finish(self) -> list[PendingImage]:
-        return self._advance(full_batches_only=False)
+        return self._advance(finishing=True)
 
-    def _advance(self, *, full_batches_only: bool) -> list[PendingImage]:
+    def _advance(self, *, finishing: bool) -> list[PendingImage]:
         decided: list[PendingImage] = []
-        for position, loaded in enumerate(self._members):
-            waiting = self._waiting[position]
-            count = len(waiting)
-            if full_batches_only:
-                count -= count % loaded.batch_size
-                if loaded.check and count < loaded.check.fewest:
-                    continue
-            if not count:
-                continue
-            groups, self._waiting[position] = waiting[:count], waiting[count:]
-            self._score(loaded, groups)
-            members_left = len(self._members) - position - 1
-            for group in groups:
-                if all(self._is_decided(image, members_left=members_left) for image in group):
-                    decided += group
-                else:
-                    self._waiting[position + 1].append(group)
+        while True:
+            step = self._begin_next(finishing) if len(self._queued) < QUEUED_BATCHES else None
+            if step and self._members[step.position].queues:
+                self._queued.append(step)
+            elif step:
+                decided += self._end(step)
+            elif self._queued and (finishing or len(self._queued) == QUEUED_BATCHES):
+                decided += self._end(self._queued.popleft())
+            else:
+                return decided
+
+    def _begin_next(self, finishing: bool) -> _Step | None:
+        """Late members come first, so that few images are under way."""
+        for position, loaded in reversed(list(enumerate(self._members))):
+            if count := self._count_for(position, finishing):
+                waiting = self._waiting[position]
+                groups, self._waiting[position] = waiting[:count], waiting[count:]
+                turns = [t for each in groups for t in turns_of(loaded.member, loaded.recipe, each)]
+                examples = [example for turn in turns for example in turn.examples]
+                return _Step(position, groups, turns, loaded.begin(examples) if examples else None)
+        return None
+
+    def _count_for(self, position: int, finishing: bool) -> int:
+        """How many groups that member takes now. Only its last batch may be short."""
+        loaded, count = self._members[position], len(self._waiting[position])
+        if count >= loaded.fewest and loaded.queues:
+            return loaded.fewest
+        if finishing and not self._has_any_before(position):
+            return count
+        return count - count % loaded.batch_size if count >= loaded.fewest else 0
+
+    def _has_any_before(self, position: int) -> bool:
+        queued = any(step.position < position for step in self._queued)
+        return queued or any(self._waiting[:position])
+
+    def _end(self, step: _Step) -> list[PendingImage]:
+        """Returns the images that are decided. The others wait for the next member."""
+        if step.fetch:
+            self._record(self._members[step.position], step.turns, step.fetch())
+        decided: list[PendingImage] = []
+        members_left = len(self._members) - step.position - 1
+        for group in step.groups:
+            if all(self._is_decided(image, members_left=members_left) for image in group):
+                decided += group
+            else:
+                self._waiting[step.position + 1].append(group)
         return decided
 
-    def _score(self, loaded: LoadedMember, groups: Sequence[Group]) -> None:
-        member, target = loaded.member, loaded.target
-        turns = [turn for group in groups for turn in turns_of(member, loaded.recipe, group)]
-        if not (examples := [example for turn in turns for example in turn.examples]):
-            return
-        rows = loaded.score(examples).reshape(len(examples), -1)
+    def _record(
+        self, loaded: LoadedMember, turns: Sequence[Turn], scores: NDArray[np.float32]
+    ) -> None:
+        member, target, rows = loaded.member, loaded.target, scores.reshape(len(scores), -1)
         faults, end = faults_in(member, rows, target), 0
         for turn in turns:
             start, end = end, end + len(turn.examples)

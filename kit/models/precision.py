@@ -75,6 +75,11 @@ class PrecisionCheck:
         """How many images are worth waiting for, so that a verdict does not rest on one."""
         return 0 if self._ended or self._passed_on else IMAGES_ON_GPU
 
+    @property
+    def has_replaced(self) -> bool:
+        """Whether another runner now scores in the place of the one that `score` is given."""
+        return self._replacement is not None
+
     def score(self, run: Runner, images: Sequence[Any]) -> NDArray[np.float32]:
         self._act_on_finding()
         if not self._ended:

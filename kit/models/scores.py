@@ -1,6 +1,7 @@
 """What a member gives for an example: one probability, or a row of its outputs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,19 @@ from kit.system.parent import beat
 
 Runner = Callable[[Sequence[Any]], NDArray[np.float32]]
 """From examples to a score for each. With outputs or an embedding, each gets a row of those."""
+Fetch = Callable[[], NDArray[np.float32]]
+"""Waits for scores that a GPU is working on."""
 BATCHES_TO_A_BEAT = 8
+
+
+@dataclass(frozen=True)
+class QueuedRunner:
+    """A runner whose GPU can be given more examples before it has finished the last."""
+
+    queue: Callable[[Sequence[Any]], Fetch]
+
+    def __call__(self, examples: Sequence[Any]) -> NDArray[np.float32]:
+        return self.queue(examples)()
 
 
 def in_steps(run: Runner, step: int) -> Runner:

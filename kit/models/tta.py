@@ -1,13 +1,14 @@
 """Test-time augmentation."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kit.models.examples import all_images, each_image
-from kit.models.scores import Runner, mean_of
+from kit.models.scores import Fetch, QueuedRunner, Runner, mean_of
 from kit.system.errors import require
 
 Tta = Literal["none", "flip", "vflip", "both"]
@@ -34,4 +35,11 @@ def with_tta(run: Runner, tta: Tta, targets: Sequence[int] = (0,)) -> Runner:
         others = [run(mirrored(examples, *steps)) for steps in _MIRRORS[tta]]
         return mean_of([run(examples), *others], list(targets))
 
-    return averaged if _MIRRORS[tta] else run
+    def queued(runner: QueuedRunner, examples: Sequence[Any]) -> Fetch:
+        copies = [mirrored(examples, *steps) for steps in _MIRRORS[tta]]
+        fetches = [runner.queue(each) for each in (examples, *copies)]
+        return lambda: mean_of([fetch() for fetch in fetches], list(targets))
+
+    if not _MIRRORS[tta]:
+        return run
+    return QueuedRunner(partial(queued, run)) if isinstance(run, QueuedRunner) else averaged

@@ -4,7 +4,7 @@ import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from kit.models.examples import all_images, column_values
 from kit.models.member import Member
 from kit.models.outputs import activated
 from kit.models.probe import check_runner, probe_example
-from kit.models.scores import Runner, outputs_in
+from kit.models.scores import Fetch, QueuedRunner, Runner, outputs_in
 from kit.preprocess.recipe import Recipe
 from kit.settings import Settings
 from kit.system.errors import InputError, UnavailableError, describe
@@ -118,19 +118,24 @@ class TorchGpu:
         def run(examples: Sequence[Any]) -> NDArray[np.float32]:
             with torch.cuda.stream(self._stream), exact_float32(torch, cudnn=not briefly):
                 scores = in_parts(torch, scorer, member, examples, size, _DEVICE)
-                return activated(self._fetched(scores), member)
+                return self._on_their_way(scores, member)()
 
         try:
             yield run, size
         finally:
             torch.cuda.empty_cache()  # The decoders cannot use what PyTorch keeps.
 
-    def _fetched(self, scores: Any) -> NDArray[np.float32]:
-        """Sleeps, and does not spin, until they are done: the decoders need the core."""
-        done = self._torch.cuda.Event(blocking=True)
+    def _on_their_way(self, scores: Any, member: Member, inputs: Sequence[Any] = ()) -> Fetch:
+        """It holds `inputs`, so that their memory is not reused before the GPU has read them."""
+        on_host = scores.to("cpu", non_blocking=True)
+        done = self._torch.cuda.Event(blocking=True)  # It must not spin: decoders need the core.
         done.record()
-        done.synchronize()
-        return scores.cpu().numpy()
+
+        def fetch(_: Sequence[Any]) -> NDArray[np.float32]:
+            done.synchronize()
+            return activated(on_host.numpy().copy(), member)  # Pinned memory is scarce.
+
+        return partial(fetch, inputs)
 
     def _fuse(
         self, scorer: Any, batch: list[Any], member: Member, recipe: Recipe
@@ -169,7 +174,7 @@ class TorchGpu:
         torch, size = self._torch, len(output)
         pixels = batch[0].flatten(0, -3)  # It is a view, with the slots in line.
 
-        def run(examples: Sequence[Any]) -> NDArray[np.float32]:
+        def queue(examples: Sequence[Any]) -> Fetch:
             with torch.cuda.stream(self._stream):
                 scores = torch.empty((len(examples), *output.shape[1:]), device=_DEVICE)
                 for first in range(0, len(examples), size):
@@ -180,9 +185,9 @@ class TorchGpu:
                         batch[1][: len(part)] = torch.as_tensor(column_values(part), device=_DEVICE)
                     replay()
                     scores[first : first + len(part)] = output[: len(part)]
-                return activated(self._fetched(scores), member)
+                return self._on_their_way(scores, member, examples)
 
-        return run
+        return QueuedRunner(queue)
 
     def _batch(self, count: int, member: Member, recipe: Recipe) -> list[Any]:
         """The tensors that a member's graph reads: the pixels, and then any columns."""
