@@ -18,7 +18,7 @@ from kit.models.scores import BATCHES_TO_A_BEAT, Fetch, QueuedRunner, Runner, fa
 from kit.models.slots import PendingImage, Turn, turns_of
 from kit.preprocess.recipe import Recipe
 
-QUEUED_BATCHES = 4
+QUEUED_BATCHES = 8
 
 Group = Sequence[PendingImage]
 """The images that pass together: one, unless a member has slots."""

@@ -8,7 +8,7 @@ import pytest
 
 import kit
 from kit.models.opener import TORCH_FUSED
-from tests.fused.conftest import WITHOUT_EMULATED_TURING
+from tests.fused.conftest import KINDS, WITHOUT_EMULATED_TURING
 from tests.fused.filling import filled, timm, torch
 
 from kit.models.backends.fused.module import FusedModule  # isort: skip
@@ -124,6 +124,37 @@ def test_a_norm_that_is_put_in_training_mode_is_left_to_pytorch(fuse):
     launches = compare()[1]
     module.backbone.blocks[1][0].bn2.train()
     assert 0 < compare()[1] < launches
+
+
+ON_A_GPU = pytest.mark.parametrize("kernels", KINDS[2:], indirect=True)
+
+
+@ON_A_GPU
+@pytest.mark.parametrize("way", ["features", "no head", "children"])
+def test_a_backbone_is_replayed_until_its_weights_change(fuse, way):
+    module, compare = fuse(way)
+    scores, launches = compare()
+    compare()
+    replayed, launches_left = compare()
+    assert launches >= 10 and launches_left == 0 and torch.equal(replayed, scores)
+
+    [*module.backbone.parameters()][1].data += 1
+    assert compare()[1] == launches
+
+
+@ON_A_GPU
+def test_replays_keep_their_results_apart(kernels):
+    """Two backbones take turns on new images, in batches of any size and in either mode."""
+    backbones = efficientnet(num_classes=0, global_pool=""), convnext(num_classes=0, global_pool="")
+    modules = [filled(each, gain=1)[0].cuda() for each in backbones]
+    calls, results = [FusedModule(kernels[0], module) for module in modules], []
+    for turn, count in enumerate([1, 1, 1, 3, 3, 3, 2, 3, 2, 2, 3, 3]):
+        images = torch.rand(count, 1, 40, 36, device="cuda")
+        mode = torch.inference_mode if turn % 2 else torch.no_grad
+        with mode(), torch.autocast("cuda", torch.float16):
+            for module, call in zip(modules, calls, strict=True):
+                results.append((call(images), FusedModule(kernels[0], module)(images)))
+    assert all(torch.equal(replayed, launched) for replayed, launched in results)
 
 
 @pytest.mark.parametrize(("fused", "runner"), [(True, TORCH_FUSED), (False, "module (GPU)")])

@@ -142,11 +142,12 @@ def _module_scorer(
 
     def score(examples: Sequence[Any]) -> Any:
         pixels, *columns = as_tensors(torch, member, examples, device)
-        types = [each.dtype for each in module.parameters() if each.is_floating_point()]
-        dtype = types[0] if types else torch.float32
+        types = (each.dtype for each in module.parameters() if each.is_floating_point())
+        dtype = next(types, torch.float32)
         inputs = [each.to(dtype) for each in (scaling.scaled(pixels), *columns)]
         modes = {layer: layer.training for layer in module.modules()}
-        module.eval()
+        if any(modes.values()):  # Setting every mode twice takes as long as several images.
+            module.eval()
         # TF32, which cuDNN would use on later cards than the T4, has only the digits of FP16.
         exact = exact_float32(torch, cudnn=True) if on_gpu and not half else nullcontext()
         try:
@@ -154,7 +155,8 @@ def _module_scorer(
                 return (call or module)(*inputs)
         finally:
             for layer, training in modes.items():
-                layer.training = training
+                if layer.training != training:
+                    layer.training = training
 
     return score
 

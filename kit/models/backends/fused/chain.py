@@ -26,6 +26,12 @@ class Chain:
             else:
                 self._runs.append([step])
 
+    @property
+    def is_backbone(self) -> bool:
+        """Whether it begins with a stem, and leaves no step to PyTorch."""
+        first, *others = self._runs
+        return not others and isinstance(first, list) and isinstance(first[0], Stem)
+
     def __call__(self, x: Tensor) -> Tensor:
         """timm calls it `x`, and a caller may too."""
         for run in self._runs:

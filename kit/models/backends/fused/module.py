@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from kit.models.backends.fused.chain import Chain
 from kit.models.backends.fused.kernels import FusedKernels
 from kit.models.backends.fused.network import Fusion, Method, is_intercepted, replaced
+from kit.models.backends.fused.replay import Replayed
 
 
 def has_known_blocks(module: nn.Module) -> bool:
@@ -48,10 +49,13 @@ def _norms(modules: list[nn.Module]) -> Tensor:
 def _when_plain(method: Method, chain: Chain) -> Callable[..., Any]:
     """A module that turns on gradients or training, or turns off autocast, gets what it asks."""
     parts, original = list(method[0].modules()), getattr(*method)
+    replayed = Replayed(chain) if chain.is_backbone else chain
 
     def stand_in(x: Tensor) -> Any:
         in_half = torch.is_autocast_enabled(x.device.type)
         plain = in_half and not (torch.is_grad_enabled() or any(part.training for part in parts))
-        return chain(x) if plain else original(x)
+        if not plain:
+            return original(x)
+        return replayed(x) if x.is_cuda else chain(x)
 
     return stand_in
