@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import psutil
+from tqdm import tqdm
 
 from kit.system.channel import Channel
 from kit.system.errors import KitError, RunError, describe
@@ -81,6 +82,8 @@ def serve(end: socket.socket) -> None:
     global _parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what an interrupt ends.
     warnings.filterwarnings("ignore", module="pydicom")  # A file's faults go into its row.
+    # PyTorch's compiler uses tqdm, whose own lock is a semaphore that a killed child would leak.
+    tqdm.set_lock(threading.RLock())
     mend_streams()
     _parent = parent = ParentConnection(end)
     LOGGER.handlers, LOGGER.propagate = [parent], False

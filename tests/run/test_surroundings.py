@@ -99,6 +99,15 @@ def test_a_daemonic_process_can_call_it():
         assert pool.apply(score_twice) == (2, 2, True)
 
 
+def test_a_progress_bar_in_a_child_leaks_no_semaphore():
+    program = (
+        "from kit.system.child import call_in_child; "
+        "call_in_child(exec, 'import tqdm.auto; tqdm.auto.tqdm(disable=True)', {})"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.slow
 def test_a_checkout_that_is_not_installed(folder):
     shutil.copytree(Path(kit.__file__).parent, folder / "kit")
