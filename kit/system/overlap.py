@@ -13,6 +13,31 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+class _Makers:
+    """The threads of `ahead`, in which a user's step between two stages runs too."""
+
+    def __init__(self) -> None:
+        self._lock, self._busy = threading.RLock(), 0
+
+    def make(self, iterator: Iterator[T]) -> T | None:
+        with self._lock:
+            self._busy += 1
+        try:
+            return next(iterator, None)
+        finally:
+            with self._lock:
+                self._busy -= 1
+
+    @contextmanager
+    def held(self) -> Iterator[bool]:
+        """None begins an item meanwhile. Gives whether all are idle, and does not wait for that."""
+        with self._lock:
+            yield not self._busy
+
+
+MAKERS = _Makers()
+
+
 def ahead(items: Iterable[T], depth: Callable[[T], int] = lambda _: 1) -> Generator[T, None, None]:
     """Yield `items`, none of which may be None, while a thread makes more.
 
@@ -20,11 +45,11 @@ def ahead(items: Iterable[T], depth: Callable[[T], int] = lambda _: 1) -> Genera
     with its traceback. Closing this ends the thread.
     """
     iterator, thread = iter(items), ThreadPoolExecutor(1)
-    queue: deque[Future[Any]] = deque([thread.submit(next, iterator, None)])
+    queue: deque[Future[Any]] = deque([thread.submit(MAKERS.make, iterator)])
     try:
         while queue[0].result() is not None:
             missing = depth(queue[0].result()) + 1 - len(queue)
-            queue.extend(thread.submit(next, iterator, None) for _ in range(missing))
+            queue.extend(thread.submit(MAKERS.make, iterator) for _ in range(missing))
             # No name is bound to the item, so its GPU memory goes when the consumer lets go.
             yield queue.popleft().result()
     finally:

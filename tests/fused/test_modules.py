@@ -1,6 +1,7 @@
 """A user's own module around a timm backbone."""
 
 import sys
+import threading
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 
 import kit
 from kit.models.opener import TORCH_FUSED
+from kit.system.overlap import ahead
 from tests.fused.conftest import KINDS, WITHOUT_EMULATED_TURING
 from tests.fused.filling import filled, timm, torch
 
 from kit.models.backends.fused.module import FusedModule  # isort: skip
+from kit.models.backends.fused import replay
 from kit.models.pooling import GeM
 
 nn = torch.nn
@@ -124,6 +127,27 @@ def test_a_norm_that_is_put_in_training_mode_is_left_to_pytorch(fuse):
     launches = compare()[1]
     module.backbone.blocks[1][0].bn2.train()
     assert 0 < compare()[1] < launches
+
+
+def test_no_graph_is_captured_while_a_step_of_the_users_runs(monkeypatch):
+    inside, go_on, images = threading.Event(), threading.Event(), torch.zeros(2, 1, 8, 8)
+
+    def step():
+        yield 1
+        inside.set()
+        go_on.wait(30)
+
+    capture = Mock(return_value=Mock(shape=images.shape))
+    monkeypatch.setattr(replay, "_Graph", capture)
+    replayed, batches = replay.Replayed(Mock()), ahead(step())
+    assert next(batches) and inside.wait(30)
+    replayed(images), replayed(images)
+    assert not capture.called
+
+    go_on.set()
+    assert not list(batches)
+    replayed(images), replayed(images)
+    assert capture.call_count == 1 and capture.return_value.call_count == 2
 
 
 ON_A_GPU = pytest.mark.parametrize("kernels", KINDS[2:], indirect=True)

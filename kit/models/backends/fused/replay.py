@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kit.models.backends.fused.chain import Chain
+from kit.system.overlap import MAKERS
 
 # They take turns on one stream, so they can share their activation memory. It ends with the last.
 _graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
@@ -31,7 +32,10 @@ class Replayed:
     def __call__(self, x: Tensor) -> Tensor:
         is_largest = x.numel() > (self._graph.shape.numel() if self._graph else 0)
         if is_largest and x.shape == self._last_shape:
-            self._graph = _Graph(self._chain, x)
+            # A user's step that waited for the whole GPU, or drew random numbers on it, would fail.
+            with MAKERS.held() as are_idle:
+                if are_idle:
+                    self._graph = _Graph(self._chain, x)
         self._last_shape = x.shape
         return self._graph(x) if self._graph and x.shape == self._graph.shape else self._chain(x)
 
